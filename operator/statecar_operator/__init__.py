@@ -1,0 +1,1 @@
+"""Statecar's operator: watches, injection, the definition stream, status and certificates."""

@@ -1,0 +1,1 @@
+"""What Components say, and the sources that deliver them: a folder or the operator."""

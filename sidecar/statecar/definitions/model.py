@@ -1,0 +1,87 @@
+"""What passes between a source of definitions and the registry. The operator sends the same types."""
+
+from typing import Any, Protocol
+
+import msgspec
+
+
+class Problem(msgspec.Struct, frozen=True):
+    """A CamelCase reason for the Ready condition, and a message that names the fix and holds no secret."""
+
+    reason: str
+    message: str
+
+
+class Definition(msgspec.Struct, frozen=True, kw_only=True):
+    """One state Component, with its secrets resolved."""
+
+    name: str
+    type: str
+    version: str = "v1"
+    metadata: dict[str, str] = {}
+    """Names are lower-cased. Placeholders such as `{appID}` are left for the sidecar to fill in."""
+    secret_names: dict[str, str] = {}
+    """For each metadata item that refers to a secret, found or not, the secret's name; empty for `envRef`."""
+    env_names: dict[str, str] = {}
+    """The `envRef` items that are left for the sidecar to read from its own environment."""
+    init_timeout: float = 5.0
+    problem: Problem | None = None
+    """Set when the source already knows that this cannot load."""
+    generation: int = 0
+    """The Component's `metadata.generation`; a folder counts edits."""
+    revision: int = 0
+    """Orders the definitions of one name, also when only a Secret changed: higher is newer."""
+
+    def __repr__(self) -> str:
+        return f"Definition({self.name!r}, {self.type!r}, generation={self.generation})"
+
+    def opens_the_same_store(self, other: "Definition") -> bool:
+        return other == msgspec.structs.replace(self, generation=other.generation, revision=other.revision)
+
+
+class Assignment(msgspec.Struct, frozen=True):
+    wanted: Definition
+    proven: Definition | None = None
+    """The newest definition that any sidecar has served.
+
+    While `wanted` does not load, a sidecar that serves nothing or something older loads this instead, and
+    stops using an older place at once if this one moved the data.
+    """
+
+
+class Snapshot(msgspec.Struct, frozen=True):
+    """All that one sidecar should serve. A store that is not in it stops."""
+
+    stores: list[Assignment] = []
+    resiliencies: list[dict[str, Any]] = []
+    """The `spec` of each Resiliency in scope, in order of name; a later one wins."""
+
+
+class StoreReport(msgspec.Struct, frozen=True, kw_only=True):
+    """What a sidecar knows of one store, once it has tried the wanted definition."""
+
+    name: str
+    wanted_generation: int
+    wanted_revision: int
+    serving_generation: int | None
+    serving_revision: int | None
+    problem: Problem | None
+    """Why the wanted definition does not load or, once loaded, why its database does not answer."""
+
+
+class Sink(Protocol):
+    """The registry, as a source sees it."""
+
+    def apply(self, snapshot: Snapshot) -> None: ...
+
+    def reports(self) -> list[StoreReport]: ...
+
+    async def reports_changed(self, seen: list[StoreReport]) -> list[StoreReport]:
+        """Wait until the reports differ from `seen`, and return them."""
+        ...
+
+
+class Source(Protocol):
+    async def run(self, sink: Sink) -> None:
+        """Deliver a snapshot as soon as there is one, and again on each change, until cancelled."""
+        ...

@@ -1,0 +1,109 @@
+"""Every way in which a state call can fail.
+
+StateError
+├── BadRequest            the caller's input; nothing was written
+│   ├── IllegalKey, TooLarge, TooManyOperations, UnknownOperation
+│   └── NotSupported      the store cannot honour an option
+├── StoreNotFound
+├── Misconfigured         the Component needs an edit
+│   └── CredentialsRefused
+├── Conflict              an ETag or create-only check failed, and nothing else
+├── Unavailable           transient; nothing was written
+│   └── Throttled
+├── OutcomeUnknown        the write may or may not have been applied
+├── StoreFailure          the store answered with an error that a retry will not mend
+└── BulkFailure           some items of a bulk write failed
+"""
+
+from collections.abc import Sequence
+
+from statecar.text import quote
+
+
+class StateError(Exception):
+    """`reason` is the stable word that clients match on; the message is for people."""
+
+    reason = ""
+
+
+class BadRequest(StateError):
+    pass
+
+
+class IllegalKey(BadRequest):
+    reason = "DAPR_STATE_ILLEGAL_KEY"
+
+
+class TooLarge(BadRequest):
+    reason = "TOO_LARGE"
+
+
+class TooManyOperations(BadRequest):
+    reason = "DAPR_STATE_TOO_MANY_TRANSACTIONS"
+
+
+class UnknownOperation(BadRequest):
+    pass
+
+
+class NotSupported(BadRequest):
+    reason = "NOT_SUPPORTED"
+
+
+class TransactionsNotSupported(NotSupported):
+    reason = "DAPR_STATE_TRANSACTIONS_NOT_SUPPORTED"
+
+
+class StoreNotFound(StateError):
+    reason = "DAPR_STATE_NOT_FOUND"
+
+
+class NoStores(StoreNotFound):
+    reason = "DAPR_STATE_NOT_CONFIGURED"
+
+
+class Misconfigured(StateError):
+    """`cause` is the CamelCase reason that the Component's Ready condition shows."""
+
+    reason = "STORE_MISCONFIGURED"
+    cause = "InvalidMetadata"
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause or self.cause
+
+
+class CredentialsRefused(Misconfigured):
+    cause = "CredentialsRefused"
+
+
+class Conflict(StateError):
+    """`key` is the stored key whose check failed, where the store says which."""
+
+    def __init__(self, key: str = "") -> None:
+        super().__init__("possible etag mismatch")
+        self.key = key
+
+
+class Unavailable(StateError):
+    reason = "STORE_UNAVAILABLE"
+
+
+class Throttled(Unavailable):
+    pass
+
+
+class OutcomeUnknown(StateError):
+    reason = "OUTCOME_UNKNOWN"
+
+
+class StoreFailure(StateError):
+    reason = "STORE_FAILURE"
+
+
+class BulkFailure(StateError):
+    def __init__(self, failures: Sequence[tuple[str, StateError]], total: int) -> None:
+        causes = "; ".join(f"key {quote(key)}: {error}" for key, error in failures)
+        super().__init__(f"{len(failures)} of {total} items failed: {causes}")
+        self.failures = failures
+        self.total = total

@@ -1,0 +1,1 @@
+"""The state service and the registry of open stores, shared by every transport."""

@@ -1,0 +1,116 @@
+"""Dapr's encrypted layout: base64(nonce + AES-GCM ciphertext + tag) + `||` + the secret's name."""
+
+import binascii
+import os
+import re
+
+from statecar.definitions.model import Definition
+from statecar.errors import Misconfigured, StoreFailure
+from statecar.text import boolean, quote
+
+_PRIMARY = "primaryEncryptionKey"
+_SECONDARY = "secondaryEncryptionKey"
+_NONCE_BYTES = 12
+# The shortest ciphertext, of an empty value, takes 40 characters. No JSON text has this shape.
+_ENCRYPTED = re.compile(rb"([A-Za-z0-9+/]{38,}+={0,2})\|\|([^|]{1,253})")
+
+
+class Cipher:
+    def __init__(self, keys: dict[str, bytes], *, read_unencrypted: bool, write_unencrypted: bool) -> None:
+        """The first key is the primary."""
+        # Imported here: most stores are not encrypted, and the library costs start-up time and memory.
+        from cryptography.exceptions import InvalidTag
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        self._invalid = (InvalidTag, binascii.Error)
+        self._keys = {name.encode(): AESGCM(key) for name, key in keys.items()}
+        self._primary = next(iter(self._keys))
+        self._read_unencrypted = read_unencrypted or write_unencrypted
+        self.encrypts_writes = not write_unencrypted
+
+    def encrypt(self, value: bytes) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        sealed = nonce + self._keys[self._primary].encrypt(nonce, value, None)
+        return binascii.b2a_base64(sealed, newline=False) + b"||" + self._primary
+
+    def decrypt(self, stored: bytes) -> bytes:
+        match = _ENCRYPTED.fullmatch(stored)
+        if not match:
+            if self._read_unencrypted:
+                return stored
+            raise StoreFailure(
+                "the stored value is not encrypted: to read values from before encryption was turned on, "
+                'add readUnencrypted: "true" to the Component'
+            )
+        name = quote(match[2].decode(errors="replace"))
+        if match[2] not in self._keys:
+            raise StoreFailure(
+                f"the value is encrypted with the key in secret {name}, which the Component does not name: "
+                f"add it as {_SECONDARY}"
+            )
+        try:
+            sealed = binascii.a2b_base64(match[1])
+            return self._keys[match[2]].decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
+        except self._invalid:
+            raise StoreFailure(
+                f"the key in secret {name} does not decrypt this value: the secret was changed in place, "
+                "or the value is damaged"
+            ) from None
+
+    def replaces_a_key_of(self, previous: "Cipher") -> str | None:
+        """The name under which this cipher has a different key than `previous`, if any."""
+        nonce = os.urandom(_NONCE_BYTES)
+        for name in self._keys.keys() & previous._keys.keys():
+            if self._keys[name].encrypt(nonce, b"", None) != previous._keys[name].encrypt(nonce, b"", None):
+                return name.decode()
+        return None
+
+
+def looks_encrypted(stored: bytes) -> bool:
+    return b"||" in stored[-255:] and _ENCRYPTED.fullmatch(stored) is not None
+
+
+def wants_encrypted_writes(definition: Definition) -> bool:
+    """Also true of a definition that does not load."""
+    try:
+        staged = boolean(definition.metadata.get("writeunencrypted", "false"))
+    except ValueError:
+        staged = False
+    return _mentions(definition, _PRIMARY) and not staged
+
+
+def load_cipher(definition: Definition, *, read_unencrypted: bool, write_unencrypted: bool) -> Cipher | None:
+    if not _mentions(definition, _PRIMARY):
+        if _mentions(definition, _SECONDARY):
+            raise Misconfigured(f"{_SECONDARY} needs a {_PRIMARY}", "InvalidEncryptionKey")
+        return None
+    keys: dict[str, bytes] = {}
+    for field in (_PRIMARY, _SECONDARY):
+        if _mentions(definition, field):
+            name, key = _named_key(definition, field)
+            if keys.setdefault(name, key) != key:
+                raise Misconfigured(
+                    "the two encryption keys must be in secrets of different names: "
+                    "a stored value records only the secret's name",
+                    "InvalidEncryptionKey",
+                )
+    return Cipher(keys, read_unencrypted=read_unencrypted, write_unencrypted=write_unencrypted)
+
+
+def _mentions(definition: Definition, field: str) -> bool:
+    return field.lower() in definition.metadata or field.lower() in definition.secret_names
+
+
+def _named_key(definition: Definition, field: str) -> tuple[str, bytes]:
+    name = definition.secret_names.get(field.lower(), "")
+    if not re.fullmatch(rb"[^|]{1,253}", name.encode()):
+        raise Misconfigured(
+            f"{field} must be a secretKeyRef, with no | in its name: stored values record that name",
+            "InvalidEncryptionKey",
+        )
+    written = definition.metadata[field.lower()].strip()
+    if not re.fullmatch(r"(?:[0-9a-fA-F]{16}){2,4}", written):
+        raise Misconfigured(
+            f"{field} must be 32, 48 or 64 hex digits; `openssl rand -hex 32` makes one", "InvalidEncryptionKey"
+        )
+    return name, bytes.fromhex(written)

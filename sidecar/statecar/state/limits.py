@@ -1,0 +1,29 @@
+"""The limits on a request. docs/api.md lists them."""
+
+from array import array
+from itertools import accumulate
+
+from statecar.errors import BadRequest
+
+DEFAULT_MAX_BODY_BYTES = 4 * 2**20
+MAX_KEY_BYTES = 4096
+MAX_ITEMS = 10_000
+MAX_NESTING = 128
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+def check_item_count(count: int, error: type[BadRequest] = BadRequest) -> None:
+    if count > MAX_ITEMS:
+        raise error(f"{count} items are over the limit of {MAX_ITEMS} items in one request")
+
+
+def check_nesting(json_text: bytes) -> None:
+    """Linear in the text's length, and done before any parser recurses into it."""
+    if json_text.count(b"[") + json_text.count(b"{") <= MAX_NESTING:
+        return
+    structure = json_text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
+    if max(accumulate(array("b", brackets.translate(_DEPTH_STEPS))), default=0) > MAX_NESTING:
+        raise BadRequest(f"the JSON is over the nesting limit of {MAX_NESTING} levels")

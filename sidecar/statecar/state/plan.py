@@ -1,0 +1,132 @@
+"""Checks a definition without connecting to anything. The operator and `statecar validate` use this too."""
+
+import difflib
+import re
+import uuid
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from statecar import text
+from statecar.definitions.model import Definition
+from statecar.errors import Misconfigured
+from statecar.identity import Identity
+from statecar.state.encryption import Cipher, load_cipher
+from statecar.state.keys import key_prefix
+from statecar.stores import catalog
+from statecar.stores.settings import declared_settings, location, parse_settings, secret_texts, setting
+from statecar.stores.spec import Capabilities, StoreSpec
+
+MAX_TTL = 2**31 - 1
+_PLACEHOLDER = re.compile(r"\{(uuid|podName|appID|namespace)\}")
+
+
+def parse_ttl(written: str) -> int | None:
+    """Seconds to live, or None for no expiry."""
+    seconds = text.integer(written)
+    if not -1 <= seconds <= MAX_TTL:
+        raise ValueError(f"must be from -1 to {MAX_TTL}")
+    return seconds if seconds > 0 else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommonSettings:
+    """The metadata that means the same for every store type."""
+
+    key_prefix: str = setting("keyPrefix", default="appid")
+    default_ttl: int | None = setting("ttlInSeconds", default=None, parse=parse_ttl)
+    actor_store: bool = setting("actorStateStore", default=False, parse=text.boolean)
+    primary_key: str = setting("primaryEncryptionKey", default="", secret=True)
+    secondary_key: str = setting("secondaryEncryptionKey", default="", secret=True)
+    read_unencrypted: bool = setting("readUnencrypted", default=False, parse=text.boolean)
+    write_unencrypted: bool = setting("writeUnencrypted", default=False, parse=text.boolean)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    spec: StoreSpec
+    settings: Any
+    common: CommonSettings
+    capabilities: Capabilities
+    prefix: str
+    cipher: Cipher | None
+    secrets: tuple[str, ...] = field(repr=False)
+
+    @property
+    def database(self) -> Hashable:
+        return self.spec.types[0], self.spec.version, location(self.settings)
+
+    @property
+    def place(self) -> Hashable:
+        """Differs between two plans when an edit moves the app's data."""
+        return self.database, self.prefix
+
+    def redact(self, message: str) -> str:
+        for secret in self.secrets:
+            message = message.replace(secret, "***")
+        return message
+
+
+def make_plan(definition: Definition, identity: Identity) -> Plan:
+    """Raises `Misconfigured`. Items in `definition.env_names` must have been filled in."""
+    if definition.problem:
+        raise Misconfigured(definition.problem.message, definition.problem.reason)
+    spec = catalog.find(definition.type, definition.version)
+    metadata = {name: _fill_placeholders(value, identity) for name, value in definition.metadata.items()}
+    settings = parse_settings(spec.settings, metadata)
+    common = parse_settings(CommonSettings, metadata)
+    spec.validate(metadata)
+    capabilities = spec.narrow(settings, spec.capabilities)
+    if common.actor_store and not capabilities.transactions:
+        raise Misconfigured(f"remove actorStateStore: it needs transactions, which {spec.title} lacks")
+    if common.default_ttl and not capabilities.ttl:
+        raise Misconfigured(f"remove ttlInSeconds: this {spec.title} store cannot expire keys")
+    return Plan(
+        spec=spec,
+        settings=settings,
+        common=common,
+        capabilities=capabilities,
+        prefix=key_prefix(common.key_prefix, definition.name, identity),
+        cipher=load_cipher(
+            definition,
+            read_unencrypted=common.read_unencrypted,
+            write_unencrypted=common.write_unencrypted,
+        ),
+        secrets=_worth_hiding(
+            *secret_texts(spec.settings, metadata),
+            *secret_texts(CommonSettings, metadata),
+            *(metadata[name] for name in definition.secret_names),
+        ),
+    )
+
+
+def unknown_names(spec: StoreSpec, names: Iterable[str]) -> dict[str, str | None]:
+    """The metadata names that this store type does not read, each with the nearest one that it does."""
+    declared = [
+        name for kind in (spec.settings, CommonSettings) for _, item in declared_settings(kind) for name in item.names
+    ]
+    known = {name.lower(): name for name in (*declared, *spec.inert_fields)}
+    return {
+        name: next((known[near] for near in difflib.get_close_matches(name.lower(), known, n=1)), None)
+        for name in names
+        if name.strip().lower() not in known
+    }
+
+
+def _worth_hiding(*secrets: str) -> tuple[str, ...]:
+    # Longest first, as one may hold another. Blanking one or two characters would only give them away.
+    return tuple(sorted({secret.strip() for secret in secrets if len(secret.strip()) > 2}, key=len, reverse=True))
+
+
+def _fill_placeholders(value: str, identity: Identity) -> str:
+    def fill(match: re.Match[str]) -> str:
+        if match[1] == "podName" and not identity.pod_name:
+            raise Misconfigured("the placeholder {podName} needs the environment variable POD_NAME")
+        return {
+            "uuid": str(uuid.uuid4()),
+            "podName": identity.pod_name,
+            "appID": identity.app_id,
+            "namespace": f"{identity.namespace}.{identity.app_id}",
+        }[match[1]]
+
+    return _PLACEHOLDER.sub(fill, value)

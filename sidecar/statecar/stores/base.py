@@ -1,0 +1,100 @@
+"""What a driver owes the state service.
+
+A driver gets checked input with final keys, talks to its database, and raises only `statecar.errors`:
+`Conflict` when a condition failed; `Unavailable` when a read failed or a write is known not to have been
+applied; `OutcomeUnknown` when a write was sent and its result was lost. It never resends a write, and turns
+its client's own retries off. Any call may be cancelled.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Generic, Self, TypeVar
+
+import msgspec
+
+from statecar.errors import StateError, TransactionsNotSupported
+
+SettingsT = TypeVar("SettingsT")
+
+_PARALLEL_READS = 32
+
+
+class Record(msgspec.Struct, gc=False):
+    value: bytes
+    etag: str | None
+    """Printable ASCII without quotes. None only for data that another program wrote without one."""
+    expires_at: float | None = None
+    """Unix seconds."""
+
+
+class Read(msgspec.Struct, gc=False):
+    strong: bool = False
+    metadata: Mapping[str, str] = {}
+
+
+class Write(msgspec.Struct, gc=False):
+    """A save, or with no value a delete. An expired key counts as absent in every condition."""
+
+    key: str
+    value: bytes | None
+    is_json: bool = False
+    """The value is valid JSON text, for layouts that keep JSON and bytes apart."""
+    etag: str | None = None
+    """The key must exist with exactly this ETag. It is any text: one the store never issued is a conflict."""
+    create_only: bool = False
+    """The key must be absent. Never set with `etag`, and on a delete only inside a transaction."""
+    ttl: int | None = None
+    """Seconds, 1 or more. None clears any expiry."""
+    strong: bool = False
+    metadata: Mapping[str, str] = {}
+
+
+class Driver(ABC, Generic[SettingsT]):
+    call_timeout: float | None = 20.0
+    """Seconds after which the service cancels a call. None if the driver bounds its own calls."""
+
+    def __init__(self, settings: SettingsT) -> None:
+        self.settings = settings
+
+    def inherit(self, previous: Self) -> None:  # noqa: B027
+        """Called before `open` on a reload that stays on the same data, to carry over what was learned."""
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Connect, prove that the credentials work, and create what the layout needs."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Release everything; also called after an `open` that failed or was cancelled."""
+
+    @abstractmethod
+    async def ping(self) -> None:
+        """Raise if the database does not answer. Called every few seconds."""
+
+    @abstractmethod
+    async def get(self, key: str, read: Read) -> Record | None: ...
+
+    async def get_many(self, keys: Sequence[str], read: Read) -> Sequence[Record | StateError | None]:
+        """One result for each key, in order. Raise for a fault of the whole store."""
+        records: list[Record | None] = []
+        for start in range(0, len(keys), _PARALLEL_READS):
+            records += await asyncio.gather(
+                *(self.get(key, read) for key in keys[start : start + _PARALLEL_READS])
+            )
+        return records
+
+    @abstractmethod
+    async def save(self, write: Write, value: bytes) -> str:
+        """Check, write `value` (which is `write.value`) and set expiry in one step. Returns the new ETag."""
+
+    @abstractmethod
+    async def delete(self, write: Write) -> None:
+        """Without an ETag, deleting an absent key succeeds."""
+
+    async def transact(self, writes: Sequence[Write]) -> None:
+        """Apply all or none. There is at least one write, and each has a different key."""
+        raise TransactionsNotSupported("this store has no transactions")
+
+    def check(self, write: Write) -> None:  # noqa: B027
+        """Raise `BadRequest` for a write that the database could not hold, before any item is written."""

@@ -1,0 +1,60 @@
+"""What is known about a store type without importing its client."""
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from statecar.errors import Misconfigured
+from statecar.stores.base import Driver
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """Every store has ETags and create-only. The service refuses whatever is not declared here."""
+
+    transactions: bool
+    ttl: bool
+    strong: bool = True
+    max_operations: int | None = None
+    max_key_bytes: int | None = None
+    """Of the stored key, prefix included."""
+    max_value_bytes: int | None = None
+    etag_gaps: frozenset[Literal["same-value", "recreate", "restart"]] = frozenset()
+    """Cases in which an old ETag can match again."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreSpec:
+    title: str
+    types: tuple[str, ...]
+    """Lower-case, with the `state.` prefix; the first is the main name."""
+    version: str = "v1"
+    settings: type[Any]
+    """A dataclass whose fields come from `statecar.stores.settings.setting`."""
+    driver: str
+    """`module:Class`, imported on first use."""
+    capabilities: Capabilities
+    tested_against: str
+    extra: str = ""
+    """The extra that installs the client library."""
+    in_dapr: bool = True
+    inert_fields: tuple[str, ...] = ()
+    """Dapr's tuning fields that are accepted and have no effect."""
+    narrow: Callable[[Any, Capabilities], Capabilities] = field(default=lambda _settings, declared: declared)
+    """The capabilities under given settings."""
+    validate: Callable[[Mapping[str, str]], None] = field(default=lambda _metadata: None)
+    """Extra checks on the whole metadata, whose names are lower-cased. Raises `Misconfigured`."""
+
+    def load_driver(self) -> type[Driver[Any]]:
+        try:
+            driver: type[Driver[Any]] = pkgutil.resolve_name(self.driver)
+        except ModuleNotFoundError as error:
+            if not self.extra:
+                raise
+            raise Misconfigured(
+                f"{self.types[0]} needs the module {error.name}: in Statecar's source folder run "
+                f'pip install ".[{self.extra}]", or use the image with every driver',
+                "MissingDriver",
+            ) from None
+        return driver
