@@ -12,6 +12,7 @@ StateError
 │   └── Throttled
 ├── OutcomeUnknown        the write may or may not have been applied
 ├── StoreFailure          the store answered with an error that a retry will not mend
+│   └── UnreadableValue   one stored value cannot be decoded
 └── BulkFailure           some items of a bulk write failed
 """
 
@@ -99,6 +100,10 @@ class OutcomeUnknown(StateError):
 
 class StoreFailure(StateError):
     reason = "STORE_FAILURE"
+
+
+class UnreadableValue(StoreFailure):
+    reason = "VALUE_UNREADABLE"
 
 
 class BulkFailure(StateError):

@@ -25,6 +25,10 @@ def boolean(text: str) -> bool:
     return word in _TRUE
 
 
+def is_true(text: str) -> bool:
+    return text.strip().lower() in _TRUE
+
+
 def integer(text: str) -> int:
     if not re.fullmatch(r"[+-]?[0-9]{1,19}", text.strip()):
         raise ValueError("must be a whole number")
@@ -41,6 +45,12 @@ def duration(text: str, bare_unit: str = "s") -> float:
     if not _DURATION.fullmatch(word):
         raise ValueError("must be a duration such as 500ms, 5s or 1h30m")
     return sign * sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(word))
+
+
+def positive_duration(text: str) -> float:
+    if (seconds := duration(text)) <= 0:
+        raise ValueError("must be longer than 0")
+    return seconds
 
 
 def milliseconds(text: str) -> float:

@@ -95,7 +95,9 @@ def define(manifest: Mapping[str, Any], secrets: Secrets, *, generation: int, re
     except msgspec.ValidationError as error:
         # The names are kept so that an edit that was to turn encryption on is still seen as one.
         names = dict.fromkeys(_item_names(manifest), "")
-        return msgspec.structs.replace(base, secret_names=names, problem=Problem("InvalidManifest", str(error)))
+        return msgspec.structs.replace(
+            base, secret_names=names, problem=Problem("InvalidManifest", str(error))
+        )
 
     secret_store = (component.auth and component.auth.secret_store) or ""
     metadata: dict[str, str] = {}

@@ -1,12 +1,13 @@
 """Dapr's encrypted layout: base64(nonce + AES-GCM ciphertext + tag) + `||` + the secret's name."""
 
 import binascii
+import difflib
 import os
 import re
 
 from statecar.definitions.model import Definition
-from statecar.errors import Misconfigured, StoreFailure
-from statecar.text import boolean, quote
+from statecar.errors import Misconfigured, UnreadableValue
+from statecar.text import is_true, quote
 
 _PRIMARY = "primaryEncryptionKey"
 _SECONDARY = "secondaryEncryptionKey"
@@ -38,13 +39,13 @@ class Cipher:
         if not match:
             if self._read_unencrypted:
                 return stored
-            raise StoreFailure(
+            raise UnreadableValue(
                 "the stored value is not encrypted: to read values from before encryption was turned on, "
                 'add readUnencrypted: "true" to the Component'
             )
         name = quote(match[2].decode(errors="replace"))
         if match[2] not in self._keys:
-            raise StoreFailure(
+            raise UnreadableValue(
                 f"the value is encrypted with the key in secret {name}, which the Component does not name: "
                 f"add it as {_SECONDARY}"
             )
@@ -52,7 +53,7 @@ class Cipher:
             sealed = binascii.a2b_base64(match[1])
             return self._keys[match[2]].decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
         except self._invalid:
-            raise StoreFailure(
+            raise UnreadableValue(
                 f"the key in secret {name} does not decrypt this value: the secret was changed in place, "
                 "or the value is damaged"
             ) from None
@@ -66,21 +67,18 @@ class Cipher:
         return None
 
 
-def looks_encrypted(stored: bytes) -> bool:
-    return b"||" in stored[-255:] and _ENCRYPTED.fullmatch(stored) is not None
-
-
 def wants_encrypted_writes(definition: Definition) -> bool:
     """Also true of a definition that does not load."""
-    try:
-        staged = boolean(definition.metadata.get("writeunencrypted", "false"))
-    except ValueError:
-        staged = False
-    return _mentions(definition, _PRIMARY) and not staged
+    staged = is_true(definition.metadata.get("writeunencrypted", ""))
+    return (_mentions(definition, _PRIMARY) or bool(_mistyped_primary(definition))) and not staged
 
 
 def load_cipher(definition: Definition, *, read_unencrypted: bool, write_unencrypted: bool) -> Cipher | None:
     if not _mentions(definition, _PRIMARY):
+        if typo := _mistyped_primary(definition):
+            raise Misconfigured(
+                f"metadata {quote(typo)} is unknown: write {_PRIMARY}", "InvalidEncryptionKey"
+            )
         if _mentions(definition, _SECONDARY):
             raise Misconfigured(f"{_SECONDARY} needs a {_PRIMARY}", "InvalidEncryptionKey")
         return None
@@ -101,6 +99,12 @@ def _mentions(definition: Definition, field: str) -> bool:
     return field.lower() in definition.metadata or field.lower() in definition.secret_names
 
 
+def _mistyped_primary(definition: Definition) -> str | None:
+    """A slip in this one name must not mean plaintext."""
+    names = {*definition.metadata, *definition.secret_names} - {_SECONDARY.lower()}
+    return next(iter(difflib.get_close_matches(_PRIMARY.lower(), names, n=1, cutoff=0.78)), None)
+
+
 def _named_key(definition: Definition, field: str) -> tuple[str, bytes]:
     name = definition.secret_names.get(field.lower(), "")
     if not re.fullmatch(rb"[^|]{1,253}", name.encode()):
@@ -111,6 +115,7 @@ def _named_key(definition: Definition, field: str) -> tuple[str, bytes]:
     written = definition.metadata[field.lower()].strip()
     if not re.fullmatch(r"(?:[0-9a-fA-F]{16}){2,4}", written):
         raise Misconfigured(
-            f"{field} must be 32, 48 or 64 hex digits; `openssl rand -hex 32` makes one", "InvalidEncryptionKey"
+            f"{field} must be 32, 48 or 64 hex digits; `openssl rand -hex 32` makes one",
+            "InvalidEncryptionKey",
         )
     return name, bytes.fromhex(written)

@@ -6,6 +6,7 @@ from itertools import accumulate
 from statecar.errors import BadRequest
 
 DEFAULT_MAX_BODY_BYTES = 4 * 2**20
+MAX_BULK_REPLY_BYTES = 64 * 2**20
 MAX_KEY_BYTES = 4096
 MAX_ITEMS = 10_000
 MAX_NESTING = 128

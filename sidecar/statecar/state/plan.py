@@ -100,10 +100,18 @@ def make_plan(definition: Definition, identity: Identity) -> Plan:
     )
 
 
+def claims_actor_store(definition: Definition) -> bool:
+    """Also answers for a definition that does not load."""
+    return text.is_true(definition.metadata.get("actorstatestore", ""))
+
+
 def unknown_names(spec: StoreSpec, names: Iterable[str]) -> dict[str, str | None]:
     """The metadata names that this store type does not read, each with the nearest one that it does."""
     declared = [
-        name for kind in (spec.settings, CommonSettings) for _, item in declared_settings(kind) for name in item.names
+        name
+        for kind in (spec.settings, CommonSettings)
+        for _, item in declared_settings(kind)
+        for name in item.names
     ]
     known = {name.lower(): name for name in (*declared, *spec.inert_fields)}
     return {
@@ -115,7 +123,9 @@ def unknown_names(spec: StoreSpec, names: Iterable[str]) -> dict[str, str | None
 
 def _worth_hiding(*secrets: str) -> tuple[str, ...]:
     # Longest first, as one may hold another. Blanking one or two characters would only give them away.
-    return tuple(sorted({secret.strip() for secret in secrets if len(secret.strip()) > 2}, key=len, reverse=True))
+    return tuple(
+        sorted({secret.strip() for secret in secrets if len(secret.strip()) > 2}, key=len, reverse=True)
+    )
 
 
 def _fill_placeholders(value: str, identity: Identity) -> str:

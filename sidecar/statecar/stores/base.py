@@ -13,7 +13,7 @@ from typing import Generic, Self, TypeVar
 
 import msgspec
 
-from statecar.errors import StateError, TransactionsNotSupported
+from statecar.errors import NotSupported, StateError, TransactionsNotSupported
 
 SettingsT = TypeVar("SettingsT")
 
@@ -48,6 +48,14 @@ class Write(msgspec.Struct, gc=False):
     """Seconds, 1 or more. None clears any expiry."""
     strong: bool = False
     metadata: Mapping[str, str] = {}
+    kept_expiry: float | None = None
+    """On a save with an ETag and no `ttl`: leave the expiry where it is, which `get` reported as this."""
+
+
+class KeyPage(msgspec.Struct):
+    keys: list[str]
+    cursor: str | None
+    """None on the last page."""
 
 
 class Driver(ABC, Generic[SettingsT]):
@@ -57,7 +65,7 @@ class Driver(ABC, Generic[SettingsT]):
     def __init__(self, settings: SettingsT) -> None:
         self.settings = settings
 
-    def inherit(self, previous: Self) -> None:  # noqa: B027
+    def inherit(self, previous: Self) -> None:
         """Called before `open` on a reload that stays on the same data, to carry over what was learned."""
 
     @abstractmethod
@@ -96,5 +104,14 @@ class Driver(ABC, Generic[SettingsT]):
         """Apply all or none. There is at least one write, and each has a different key."""
         raise TransactionsNotSupported("this store has no transactions")
 
-    def check(self, write: Write) -> None:  # noqa: B027
+    async def scan(self, prefix: str, cursor: str | None, limit: int) -> KeyPage:
+        """Unexpired keys that start with `prefix`, which is plain text and may be empty.
+
+        Every key that exists throughout is on some page, and a page costs the same however deep it is.
+        A page may be short or empty; only a store with `scan_repeats` may exceed `limit`. The cursor comes
+        back from a caller, so raise `BadRequest` for one that is malformed.
+        """
+        raise NotSupported("this store cannot list its keys")
+
+    def check(self, write: Write) -> None:
         """Raise `BadRequest` for a write that the database could not hold, before any item is written."""

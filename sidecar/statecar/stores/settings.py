@@ -33,7 +33,11 @@ def setting(
     `secret` keeps the text, spaces included, out of every message; a function picks more parts to hide.
     """
     declared = Setting(
-        names, parse or (str if secret is True else str.strip), locates, secret, default is dataclasses.MISSING
+        names,
+        parse or (str if secret is True else str.strip),
+        locates,
+        secret,
+        default is dataclasses.MISSING,
     )
     return dataclasses.field(default=default, repr=not secret, metadata={"setting": declared})
 

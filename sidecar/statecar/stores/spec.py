@@ -16,6 +16,9 @@ class Capabilities:
     transactions: bool
     ttl: bool
     strong: bool = True
+    scan: bool = True
+    scan_repeats: bool = False
+    """A listing may show a key more than once."""
     max_operations: int | None = None
     max_key_bytes: int | None = None
     """Of the stored key, prefix included."""

@@ -1,0 +1,1 @@
+"""Resiliency manifests: timeouts, retries and circuit breakers for each store."""

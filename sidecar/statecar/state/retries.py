@@ -1,0 +1,64 @@
+"""How long to wait between attempts, and when to stop."""
+
+import itertools
+import math
+import random
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from statecar import text
+from statecar.errors import BadRequest
+
+MAX_THRESHOLD = 100
+MAX_WAIT = 60.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetryPolicy:
+    interval: float
+    retries: int | None
+    """None means no end."""
+    growth: float = 1.0
+    jitter: float = 0.0
+    max_interval: float = MAX_WAIT
+    give_up_after: float = math.inf
+
+    def waits(self, started: float) -> Iterator[float]:
+        """`started` is the `time.perf_counter()` of the first attempt."""
+        wait = self.interval
+        for _ in itertools.count() if self.retries is None else range(self.retries):
+            wait = min(wait, self.max_interval)
+            if time.perf_counter() - started + wait > self.give_up_after:
+                return
+            yield wait * random.uniform(1 - self.jitter, 1 + self.jitter)
+            wait *= self.growth
+
+
+DEFAULT_RETRY = RetryPolicy(interval=0.05, retries=3, growth=2, jitter=0.2, give_up_after=4)
+
+
+def request_policy(
+    interval: str | float | None, threshold: str | int | None, pattern: str | None
+) -> RetryPolicy | None:
+    """A request's own policy; None if it gives no part of one."""
+    if interval in (None, "") and threshold in (None, "") and not pattern:
+        return None
+    try:
+        seconds = 0.1 if interval in (None, "") else text.milliseconds(str(interval))
+        if not 0 <= seconds <= MAX_WAIT:
+            raise ValueError(f"must be from 0 to the limit of {MAX_WAIT:g}s")
+    except ValueError as error:
+        raise BadRequest(f"the retry interval {error}") from None
+    try:
+        retries = 3 if threshold in (None, "") else text.integer(str(threshold))
+        if not 0 <= retries <= MAX_THRESHOLD:
+            raise ValueError(f"must be from 0 to the limit of {MAX_THRESHOLD}")
+    except ValueError as error:
+        raise BadRequest(f"the retry threshold {error}") from None
+    growth = {"linear": 1, "exponential": 2}.get((pattern or "linear").strip().lower())
+    if growth is None:
+        raise BadRequest(
+            f"the retry pattern {text.quote(pattern or '')} is unknown: use linear or exponential"
+        )
+    return RetryPolicy(interval=seconds, retries=retries, growth=growth)

@@ -1,0 +1,195 @@
+"""The one implementation of each state operation. Transports only translate to and from these calls."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from statecar.errors import (
+    BadRequest,
+    Conflict,
+    StateError,
+    TooLarge,
+    TooManyOperations,
+    TransactionsNotSupported,
+)
+from statecar.state import bulk
+from statecar.state.calls import Calls, Effect
+from statecar.state.changes import Change, is_conditional, one_for_each_key, to_read
+from statecar.state.keys import SEPARATOR, actor_prefix, check_key, check_length
+from statecar.state.limits import MAX_BULK_REPLY_BYTES, check_item_count
+from statecar.state.registry import Registry
+from statecar.state.retries import RetryPolicy
+from statecar.state.store import Store, without_secrets
+from statecar.stores.base import Record
+from statecar.text import quote
+
+_KEYS_PER_READ = 128
+
+
+class ReservedActorType(BadRequest):
+    pass
+
+
+class ReadOptions(msgspec.Struct, frozen=True, gc=False):
+    consistency: str | None = None
+    metadata: Mapping[str, str] = {}
+    retry: RetryPolicy | None = None
+
+
+PLAIN_READ = ReadOptions()
+
+
+class StateService:
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self.calls = Calls(registry)
+
+    async def get(self, name: str, key: str, options: ReadOptions = PLAIN_READ) -> Record | None:
+        check_key(key)
+        return await self._get(name, key, options, None)
+
+    async def get_many(
+        self, name: str, keys: Sequence[str], options: ReadOptions = PLAIN_READ
+    ) -> list[Record | StateError | None]:
+        """One result for each key, in order."""
+        check_item_count(len(keys))
+        for key in keys:
+            check_key(key)
+
+        async def attempt(store: Store) -> list[Record | StateError | None]:
+            read = to_read(options.consistency, options.metadata, store.plan)
+            stored_keys = [store.stored_key(key) for key in keys]
+            results: list[Record | StateError | None] = []
+            size = 0
+            for start in range(0, len(keys), _KEYS_PER_READ):
+                found = await store.driver.get_many(stored_keys[start : start + _KEYS_PER_READ], read)
+                results += [_decoded(store, result) for result in found]
+                size += sum(len(result.value) for result in results[start:] if isinstance(result, Record))
+                if size > MAX_BULK_REPLY_BYTES:
+                    raise TooLarge(
+                        f"the values are over the bulk reply limit of {MAX_BULK_REPLY_BYTES} bytes"
+                    )
+            return results
+
+        return await self.calls.run(name, "bulk_get", Effect.READ, attempt, options.retry)
+
+    async def write(self, name: str, changes: Sequence[Change]) -> list[str | None]:
+        """Saves or deletes each on its own. Returns the new ETags, with None for a delete."""
+        check_item_count(len(changes))
+        for change in changes:
+            check_key(change.key)
+        if len(changes) == 1:
+            return [
+                await self._write_one(name, changes[0], "set" if changes[0].value is not None else "delete")
+            ]
+
+        # Bad input in any item must write nothing, so all are checked first.
+        store = await self.calls.writable_store(name, _first_retry(changes))
+        for change in changes:
+            store.prepare(change)
+        return await bulk.write_each(
+            changes,
+            lambda change: self._write_one(
+                name, change, "set" if change.value is not None else "bulk_delete"
+            ),
+        )
+
+    async def transact(self, name: str, changes: Sequence[Change], retry: RetryPolicy | None = None) -> None:
+        for change in changes:
+            check_key(change.key)
+        await self._transact(name, changes, retry, None)
+
+    async def get_actor_state(
+        self, actor_type: str, actor_id: str, key: str, retry: RetryPolicy | None = None
+    ) -> Record | None:
+        check_length(key, "key")
+        prefix, partition = self._actor(actor_type, actor_id)
+        return await self._get(self.registry.actor_store(), key, ReadOptions(None, partition, retry), prefix)
+
+    async def transact_actor_state(
+        self, actor_type: str, actor_id: str, changes: Sequence[Change], retry: RetryPolicy | None = None
+    ) -> None:
+        prefix, partition = self._actor(actor_type, actor_id)
+        for change in changes:
+            check_length(change.key, "key")
+            change.metadata = {**change.metadata, **partition}
+        await self._transact(self.registry.actor_store(), changes, retry, prefix)
+
+    def _actor(self, actor_type: str, actor_id: str) -> tuple[str, dict[str, str]]:
+        if actor_type.startswith("dapr.internal."):
+            raise ReservedActorType(f"the actor type {quote(actor_type)} is reserved for Dapr's own use")
+        prefix = actor_prefix(self.registry.identity.app_id, actor_type, actor_id)
+        return prefix, {"partitionKey": prefix.removesuffix(SEPARATOR)}
+
+    async def _get(self, name: str, key: str, options: ReadOptions, prefix: str | None) -> Record | None:
+        async def attempt(store: Store) -> Record | None:
+            read = to_read(options.consistency, options.metadata, store.plan)
+            record = await store.driver.get(store.stored_key(key, prefix), read)
+            return record and store.decode(record)
+
+        return await self.calls.run(name, "get", Effect.READ, attempt, options.retry)
+
+    async def _write_one(self, name: str, change: Change, operation: str) -> str | None:
+        async def attempt(store: Store) -> str | None:
+            write = store.prepare(change)
+            try:
+                if write.value is not None:
+                    return await store.driver.save(write, write.value)
+                await store.driver.delete(write)
+                return None
+            except Conflict:
+                raise _conflict(change) from None
+
+        effect = Effect.CONDITIONAL_WRITE if is_conditional(change) else Effect.PLAIN_WRITE
+        return await self.calls.run(name, operation, effect, attempt, change.retry)
+
+    async def _transact(
+        self, name: str, changes: Sequence[Change], retry: RetryPolicy | None, prefix: str | None
+    ) -> None:
+        check_item_count(len(changes), TooManyOperations)
+
+        async def attempt(store: Store) -> None:
+            capabilities, title = store.plan.capabilities, store.plan.spec.title
+            if not capabilities.transactions:
+                raise TransactionsNotSupported(f"this {title} store has no transactions")
+            if capabilities.max_operations and len(changes) > capabilities.max_operations:
+                raise TooManyOperations(
+                    f"{len(changes)} operations are over {title}'s limit of {capabilities.max_operations}"
+                )
+            writes = [store.prepare(change, prefix) for change in changes]
+            try:
+                if writes:
+                    await store.driver.transact(one_for_each_key(writes))
+            except Conflict as conflict:
+                checked = zip(changes, writes, strict=True)
+                failed = (
+                    change
+                    for change, write in checked
+                    if write.key == conflict.key and is_conditional(change)
+                )
+                raise _conflict(next(failed, None)) from None
+
+        await self.calls.run(
+            name, "transaction", Effect.CONDITIONAL_WRITE, attempt, retry or _first_retry(changes)
+        )
+
+
+def _first_retry(changes: Sequence[Change]) -> RetryPolicy | None:
+    return next((change.retry for change in changes if change.retry), None)
+
+
+def _conflict(change: Change | None) -> Conflict:
+    conflict = Conflict()
+    if change:
+        cause = "has changed or does not exist" if change.etag else "already exists"
+        conflict.args = (f"{conflict}: the key {quote(change.key)} {cause}",)
+    return conflict
+
+
+def _decoded(store: Store, result: Record | StateError | None) -> Record | StateError | None:
+    if isinstance(result, StateError):
+        return without_secrets(result, store.plan)
+    try:
+        return result and store.decode(result)
+    except StateError as error:
+        return error

@@ -1,0 +1,92 @@
+"""A store that is open and serving."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from statecar.definitions.model import Definition
+from statecar.errors import BadRequest, StateError, StoreFailure, Unavailable
+from statecar.state.changes import Change, to_write
+from statecar.state.plan import Plan
+from statecar.stores.base import Driver, Record, Write
+from statecar.text import quote
+
+log = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 30.0
+_CLOSE_SECONDS = 5.0
+
+
+@dataclass
+class Backend:
+    """A driver and its calls in flight. It outlives an edit that leaves its own settings alone."""
+
+    driver: Driver[Any]
+    in_flight: int = 0
+
+    async def drain_and_close(self) -> None:
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        try:
+            while self.in_flight and time.monotonic() < deadline:
+                await asyncio.sleep(0.02)
+        finally:
+            try:
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    await self.driver.close()
+            except Exception as error:
+                log.warning("closing a store failed with %s", type(error).__name__)
+
+
+@dataclass
+class Store:
+    definition: Definition
+    plan: Plan
+    backend: Backend
+
+    def __post_init__(self) -> None:
+        self.driver = self.backend.driver
+
+    @property
+    def encrypts_writes(self) -> bool:
+        return self.plan.cipher is not None and self.plan.cipher.encrypts_writes
+
+    def stored_key(self, key: str, prefix: str | None = None) -> str:
+        """`prefix` replaces the Component's, for actor state."""
+        stored = (self.plan.prefix if prefix is None else prefix) + key
+        if (most := self.plan.capabilities.max_key_bytes) and len(stored.encode()) > most:
+            raise BadRequest(
+                f"the key {quote(key)}, with its prefix, is over {self.plan.spec.title}'s "
+                f"key length limit of {most} bytes"
+            )
+        return stored
+
+    def prepare(self, change: Change, prefix: str | None = None) -> Write:
+        write = to_write(change, self.stored_key(change.key, prefix), self.plan)
+        self.driver.check(write)
+        return write
+
+    def decode(self, record: Record) -> Record:
+        if self.plan.cipher is None:
+            return record
+        return Record(self.plan.cipher.decrypt(record.value), record.etag, record.expires_at)
+
+
+def without_secrets(error: Exception, plan: Plan, unexpected: type[StateError] = StoreFailure) -> StateError:
+    """Any exception from a driver, as a `StateError` that is fit to show."""
+    if not isinstance(error, StateError):
+        error = unexpected(f"{type(error).__name__}: {error}")
+    error.args = (plan.redact(str(error)),)
+    return error
+
+
+async def open_driver(backend: Backend, plan: Plan, timeout: float) -> None:
+    try:
+        async with asyncio.timeout(timeout):
+            await backend.driver.open()
+    except TimeoutError:
+        raise Unavailable(
+            f"{plan.spec.title} did not answer within {timeout:g}s: "
+            "check its address, or raise spec.initTimeout"
+        ) from None

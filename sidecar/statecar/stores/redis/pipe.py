@@ -1,0 +1,104 @@
+"""One Redis connection that carries many calls at once.
+
+Commands queued in one turn of the event loop leave in one write, and replies come back in order. A call
+that is cancelled keeps its place in that order, so no reply can reach the wrong caller.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import Any, cast
+
+import hiredis
+
+from statecar.errors import Unavailable
+
+_WATCHDOG_TICKS = 4
+
+# hiredis's own annotation allows a tuple of one word only.
+pack_command: Callable[[tuple[str | bytes | int, ...]], bytes] = cast(Any, hiredis.pack_command)
+
+
+class ReplyLost(Exception):
+    """The command left this process, and no reply will come."""
+
+
+class Pipe(asyncio.Protocol):
+    def __init__(self, transport: asyncio.Transport, label: str, timeout: float, owner: object) -> None:
+        """Takes over `transport`. `owner` opened it, and would close it if it were collected."""
+        self.is_open = True
+        self._owner = owner
+        self._transport = transport
+        self._label = label
+        self._timeout = timeout
+        self._loop = asyncio.get_running_loop()
+        self._reader = hiredis.Reader()
+        self._unsent: list[bytes] = []
+        self._waiting: deque[tuple[asyncio.Future[Any], int]] = deque()
+        self._partial: list[Any] = []
+        self._silent_ticks = 0
+        self._watchdog = self._loop.call_later(timeout / _WATCHDOG_TICKS, self._watch)
+        transport.set_protocol(self)
+
+    def send(self, packed: bytes, replies: int = 1) -> asyncio.Future[Any]:
+        """The reply, or a list of them. An error reply is a `hiredis.ReplyError` value, not raised."""
+        if not self.is_open:
+            raise Unavailable(f"the connection to {self._label} closed")
+        if not self._unsent:
+            self._loop.call_soon(self._flush)
+        self._unsent.append(packed)
+        future = self._loop.create_future()
+        self._waiting.append((future, replies))
+        return future
+
+    def close(self, why: str = "closed") -> None:
+        if not self.is_open:
+            return
+        self.is_open = False
+        self._watchdog.cancel()
+        self._transport.abort()
+        sent = len(self._waiting) - len(self._unsent)
+        message = f"the connection to {self._label} {why}"
+        for position, (future, _) in enumerate(self._waiting):
+            if not future.done():
+                future.set_exception(ReplyLost(message) if position < sent else Unavailable(message))
+        self._waiting.clear()
+        self._unsent.clear()
+
+    def data_received(self, data: bytes) -> None:
+        self._silent_ticks = 0
+        self._reader.feed(data)
+        try:
+            while (reply := self._reader.gets()) is not False:
+                future, replies = self._waiting[0]
+                if replies > 1:
+                    self._partial.append(reply)
+                    if len(self._partial) < replies:
+                        continue
+                    reply, self._partial = self._partial, []
+                self._waiting.popleft()
+                if not future.done():
+                    future.set_result(reply)
+        except (hiredis.ProtocolError, IndexError):
+            self.close("sent something that was not asked for")
+
+    def eof_received(self) -> None:
+        self.close("was closed by the server")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.close("was lost")
+
+    def _flush(self) -> None:
+        if self._transport.is_closing():
+            self.close("was lost")
+        elif self._unsent:
+            packed, self._unsent = b"".join(self._unsent), []
+            self._transport.write(packed)
+
+    def _watch(self) -> None:
+        # Counting ticks, not time, keeps a paused process from blaming the server.
+        self._silent_ticks = self._silent_ticks + 1 if self._waiting else 0
+        if self._silent_ticks > _WATCHDOG_TICKS:
+            self.close(f"gave no reply for {self._timeout:g}s")
+        else:
+            self._watchdog = self._loop.call_later(self._timeout / _WATCHDOG_TICKS, self._watch)
