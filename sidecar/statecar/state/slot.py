@@ -95,6 +95,15 @@ class Slot:
             raise Misconfigured(str(self.error), self.error.cause)
         raise Unavailable(str(self.error))
 
+    async def answers(self) -> bool:
+        """Asks the database now, and does not wait for the next health check."""
+        if not (store := self.serving):
+            return False
+        error = await _ping(store)
+        if store is self.serving and self._serves(self.wanted):
+            self._settle(error)
+        return error is None
+
     def report(self) -> StoreReport:
         served = self.serving.definition if self.serving else None
         cause = self.error.cause if isinstance(self.error, Misconfigured) else "Unreachable"

@@ -1,0 +1,3 @@
+from statecar.cli.main import main
+
+main()

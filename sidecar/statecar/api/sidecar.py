@@ -1,0 +1,73 @@
+"""The running sidecar, as a transport sees it."""
+
+import asyncio
+import hmac
+from typing import Any
+
+from statecar import __version__
+from statecar.config import Config
+from statecar.errors import BadRequest, TooLarge
+from statecar.state.registry import Registry
+from statecar.state.service import StateService
+from statecar.state.slot import Slot
+from statecar.tracing import start_tracing
+
+MAX_ATTRIBUTE_BYTES = 2**20
+
+
+class Sidecar:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.registry = Registry(config.identity)
+        self.service = StateService(self.registry)
+        self.app_is_up = config.app_port is None
+        self.stopping = asyncio.Event()
+        """Set by a signal or the shutdown call."""
+        self.spans = start_tracing(config.identity.app_id, config.configuration)
+        self._token = config.api_token.encode()
+        self._attributes: dict[str, str] = {}
+
+    def accepts_token(self, token: bytes) -> bool:
+        return not self._token or hmac.compare_digest(token, self._token)
+
+    def set_attribute(self, name: str, value: str) -> None:
+        if not name:
+            raise BadRequest("the attribute needs a name")
+        attributes = self._attributes | {name: value}
+        if sum(len(name) + len(value) + 64 for name, value in attributes.items()) > MAX_ATTRIBUTE_BYTES:
+            raise TooLarge(
+                f"the metadata attributes would be over their limit of {MAX_ATTRIBUTE_BYTES} bytes"
+            )
+        self._attributes = attributes
+
+    def metadata(self) -> dict[str, Any]:
+        """Dapr's metadata reply, in its JSON spelling."""
+        components = [_component(slot) for slot in self.registry.slots.values() if slot.serving]
+        connection = {"protocol": "http", "channelAddress": self.config.app_address}
+        return {
+            "id": self.config.identity.app_id,
+            "runtimeVersion": __version__,
+            **({"components": components} if components else {}),
+            "extended": self._attributes | {"daprRuntimeVersion": __version__, "runtime": "statecar"},
+            "appConnectionProperties": connection
+            | ({"port": self.config.app_port} if self.config.app_port else {}),
+            "actorRuntime": {"runtimeStatus": "DISABLED", "hostReady": False},
+        }
+
+
+def _component(slot: Slot) -> dict[str, Any]:
+    assert slot.serving
+    definition, can = slot.serving.definition, slot.serving.plan.capabilities
+    capabilities = {
+        "ETAG": True,
+        "TRANSACTIONAL": can.transactions,
+        "TTL": can.ttl,
+        "ACTOR": can.transactions,
+        **{f"ETAG_GAP_{gap.upper().replace('-', '_')}": True for gap in sorted(can.etag_gaps)},
+    }
+    return {
+        "name": definition.name,
+        "type": definition.type,
+        "version": definition.version,
+        "capabilities": [name for name, held in capabilities.items() if held],
+    }

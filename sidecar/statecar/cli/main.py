@@ -1,0 +1,40 @@
+"""Picks the subcommand. Each one's module is imported only when it runs, to keep `run` quick to start."""
+
+import argparse
+import importlib
+import re
+import sys
+
+from statecar import __version__
+
+# Each names a module here, which has `add_arguments(name, parser)` and `execute(options)`.
+COMMANDS = {
+    "run": ("run", "serve the state API, and optionally start an app beside it"),
+    "validate": ("validate", "check Component and Resiliency manifests"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="statecar", description="A state API on localhost.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    words = _with_double_dashes(sys.argv[1:])
+    for name, (module_name, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if words[:1] == [name]:
+            module = importlib.import_module(f"statecar.cli.{module_name}")
+            module.add_arguments(name, command)
+            command.set_defaults(execute=module.execute)
+    options = parser.parse_args(words)
+    try:
+        sys.exit(options.execute(options))
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _with_double_dashes(words: list[str]) -> list[str]:
+    """daprd, like other Go programs, takes `-app-id` for `--app-id`."""
+    own = words.index("--") if "--" in words else len(words)
+    if words[:1] != ["run"]:
+        return words
+    return [re.sub(r"^-(?=[a-z][a-z-]+(=|$))", "--", word) for word in words[:own]] + words[own:]

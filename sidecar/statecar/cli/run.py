@@ -1,0 +1,188 @@
+"""`statecar run`, with daprd's flags."""
+
+import argparse
+import logging
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from statecar import listeners, logs, text
+from statecar.config import LOOPBACK, Config
+from statecar.errors import Misconfigured
+from statecar.identity import Identity
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+# daprd's flags for features that Statecar lacks and that a state user may still pass.
+_IGNORED_VALUES = (
+    *("placement-host-address", "scheduler-host-address", "actors-service", "reminders-service"),
+    *("app-protocol", "app-max-concurrency", "app-health-check-path", "app-health-probe-interval"),
+    *("app-health-probe-timeout", "app-health-threshold", "profile-port"),
+    *("dapr-internal-grpc-port", "dapr-internal-grpc-listen-address"),
+)
+_IGNORED_SWITCHES = (
+    "enable-profiling",
+    "enable-app-health-check",
+    "app-ssl",
+    "disable-builtin-k8s-secret-store",
+)
+
+
+def _typed(parse: Callable[[str], T]) -> Callable[[str], T]:
+    def checked(written: str) -> T:
+        try:
+            return parse(written)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"{text.quote(written)} {error}") from None
+
+    return checked
+
+
+def _port(written: str) -> int:
+    if not 0 <= (port := text.integer(written)) < 65536:
+        raise ValueError("must be from 0 to 65535")
+    return port
+
+
+def _app_id(written: str) -> str:
+    if not re.fullmatch(r"[^.|/\s]+", written):
+        raise ValueError("must not be empty, or have a dot, a slash, a bar or a space")
+    return written
+
+
+def _size(written: str) -> int:
+    if (size := text.size(written)) <= 0:
+        raise ValueError("must be more than 0")
+    return size
+
+
+def add_arguments(_name: str, parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+
+    def switch(name: str, default: bool, meaning: str) -> None:
+        add(
+            name,
+            nargs="?",
+            const=True,
+            default=default,
+            type=_typed(text.boolean),
+            metavar="BOOL",
+            help=meaning,
+        )
+
+    def port(*names: str, default: int | None = None, meaning: str) -> None:
+        add(*names, type=_typed(_port), default=default, metavar="PORT", help=meaning)
+
+    add("--app-id", "-a", type=_typed(_app_id), help="the prefix of this app's keys (default: app)")
+    add(
+        "--resources-path",
+        action="extend",
+        type=text.comma_list,
+        metavar="FOLDER",
+        help="manifests; may be repeated",
+    )
+    add("--components-path", "-d", type=text.comma_list, help=argparse.SUPPRESS)
+    add("--mode", choices=("standalone", "kubernetes"), default="standalone", type=str.lower)
+    port("--dapr-http-port", "-H", default=Config.http_port, meaning="default: 3500; 0 picks a free one")
+    port("--dapr-grpc-port", "-G", default=Config.grpc_port, meaning="default: 50001")
+    port("--dapr-public-port", meaning="serves health and metadata with no token")
+    port("--metrics-port", "-M", meaning="default: 9090")
+    switch("--enable-metrics", True, "default: true")
+    add(
+        "--dapr-listen-addresses",
+        type=text.comma_list,
+        default=LOOPBACK,
+        metavar="LIST",
+        help="default: loopback",
+    )
+    add(
+        "--unix-domain-socket", "-u", type=Path, metavar="FOLDER", help="serve on sockets there, not on ports"
+    )
+    add("--allowed-origins", type=text.comma_list, default=(), metavar="LIST", help="web pages that may call")
+    add("--max-body-size", type=_typed(_size), metavar="SIZE", help="default: 4Mi")
+    add("--read-buffer-size", type=_typed(_size), metavar="SIZE", help="raises the 64Ki limit on headers")
+    add("--dapr-http-max-request-size", type=int, default=-1, help=argparse.SUPPRESS)
+    add("--dapr-http-read-buffer-size", type=int, default=-1, help=argparse.SUPPRESS)
+    port("--app-port", "-p", meaning="/v1.0/healthz waits for the app to listen there")
+    add("--app-channel-address", default=Config.app_address, metavar="HOST")
+    add(
+        "--config", "-c", type=Path, metavar="FILE", help="a Dapr Configuration, read for its tracing section"
+    )
+    add("--log-level", type=str.lower, choices=logs.LEVELS, default="info")
+    switch("--log-as-json", False, "one JSON object a line")
+    switch("--enable-api-logging", False, "log each call's route and status")
+    add("--dapr-graceful-shutdown-seconds", type=int, default=-1, metavar="N", help="default: 5")
+    add(
+        "--dapr-block-shutdown-duration",
+        type=_typed(text.duration),
+        default=0,
+        metavar="DURATION",
+        help="keep serving this long after SIGTERM",
+    )
+    for name in _IGNORED_VALUES:
+        add(f"--{name}", help=argparse.SUPPRESS)
+    for name in _IGNORED_SWITCHES:
+        switch(f"--{name}", False, argparse.SUPPRESS)
+    add("command", nargs="*", metavar="-- COMMAND", help="an app to start, with the ports in its environment")
+
+
+def execute(options: argparse.Namespace) -> int:
+    identity = Identity(
+        options.app_id or "app", os.environ.get("NAMESPACE", ""), os.environ.get("POD_NAME", "")
+    )
+    logs.configure(identity.app_id, options.log_level, options.log_as_json)
+    try:
+        config = _config(options, identity)
+        bound = listeners.bind(config)
+
+        # Imported once the ports are bound: a client that comes early then waits, and is not refused.
+        import uvloop
+
+        from statecar import runtime
+
+        return uvloop.run(runtime.run(config, bound))
+    except (Misconfigured, listeners.CannotListen, OSError) as error:
+        log.critical("%s", error)
+        return 1
+
+
+def _config(options: argparse.Namespace, identity: Identity) -> Config:
+    in_kubernetes = options.mode == "kubernetes"
+    if in_kubernetes and not options.app_id:
+        raise Misconfigured("--mode kubernetes needs --app-id")
+    written = options.resources_path or options.components_path or ()
+    folders = tuple(dict.fromkeys(Path(folder).expanduser().absolute() for folder in written))
+    for folder in folders:
+        if not folder.is_dir():
+            raise Misconfigured(f"--resources-path {folder} is not a folder")
+    old_body_size = max(options.dapr_http_max_request_size, 0) * 2**20
+    graceful = options.dapr_graceful_shutdown_seconds
+    return Config(
+        identity=identity,
+        in_kubernetes=in_kubernetes,
+        resource_paths=folders,
+        listen_addresses=tuple(host.strip("[]") for host in options.dapr_listen_addresses) or LOOPBACK,
+        http_port=options.dapr_http_port,
+        grpc_port=options.dapr_grpc_port,
+        public_port=options.dapr_public_port,
+        metrics_enabled=options.enable_metrics,
+        metrics_port=options.metrics_port,
+        socket_folder=options.unix_domain_socket,
+        app_address=options.app_channel_address,
+        app_port=options.app_port or None,
+        api_token=os.environ.get("DAPR_API_TOKEN", "").strip(),
+        allowed_origins=tuple(origin.rstrip("/").lower() for origin in options.allowed_origins),
+        max_body_bytes=options.max_body_size or old_body_size or Config.max_body_bytes,
+        max_header_bytes=max(
+            options.read_buffer_size or options.dapr_http_read_buffer_size * 1024, Config.max_header_bytes
+        ),
+        api_logging=options.enable_api_logging,
+        configuration=None if in_kubernetes else options.config,
+        graceful_seconds=Config.graceful_seconds if graceful < 0 else graceful,
+        block_shutdown_seconds=max(options.dapr_block_shutdown_duration, 0),
+        command=tuple(options.command),
+    )

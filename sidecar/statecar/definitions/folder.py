@@ -1,0 +1,150 @@
+"""Definitions from folders of manifests, reloaded when a file changes."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+
+from statecar.definitions.component import component_type, define, in_scope, is_state_component
+from statecar.definitions.local_secrets import LocalSecrets
+from statecar.definitions.manifests import ManifestError, read_file
+from statecar.definitions.model import Assignment, Definition, Problem, Sink, Snapshot
+from statecar.definitions.resources import Resource, is_manifest_file, read_resources
+from statecar.identity import Identity
+
+log = logging.getLogger(__name__)
+
+# Polling sees through symlinks and bind mounts, which file notifications do not.
+_POLL_SECONDS = 0.2
+_SETTLE_SECONDS = 0.05
+_SETTLE_BEFORE_REMOVAL = 0.5
+
+_Contents = dict[Path, bytes | str]
+"""Each file's bytes, or why it cannot be read."""
+
+
+class FolderSource:
+    def __init__(self, folders: Sequence[Path], identity: Identity) -> None:
+        self._folders = folders
+        self._identity = identity
+        self._last_good: dict[Path, list[Resource]] = {}
+        self._definitions: dict[str, Definition] = {}
+        self._secret_files: _Contents = {}
+
+    async def run(self, sink: Sink) -> None:
+        applied = self._read_manifests()
+        sink.apply(self._snapshot(applied))
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            seen = self._read_manifests(), _read_all(self._secret_files)
+            if seen == (applied, self._secret_files):
+                continue
+            # An editor empties or moves a file before it writes it, so act only on what stays put.
+            shrunk = any(len(seen[0].get(path, b"")) < len(content) for path, content in applied.items())
+            await asyncio.sleep(
+                _SETTLE_BEFORE_REMOVAL if shrunk and self._drops_a_name(seen[0]) else _SETTLE_SECONDS
+            )
+            if seen == (self._read_manifests(), _read_all(self._secret_files)):
+                applied = seen[0]
+                sink.apply(self._snapshot(applied))
+
+    def _read_manifests(self) -> _Contents:
+        contents: _Contents = {}
+        for folder in self._folders:
+            try:
+                contents |= _read_all(sorted(filter(is_manifest_file, folder.iterdir())))
+            except OSError as error:  # a folder that is being swapped has not deleted its Components
+                contents |= {path: str(error) for path in self._last_good if path.parent == folder}
+        return contents
+
+    def _drops_a_name(self, contents: _Contents) -> bool:
+        before = {(resource.kind, resource.name) for found in self._last_good.values() for resource in found}
+        after = {
+            (resource.kind, resource.name)
+            for path, content in contents.items()
+            if isinstance(found := _parse(path, content), list)
+            for resource in found
+        }
+        return not before <= after
+
+    def _snapshot(self, contents: _Contents) -> Snapshot:
+        self._last_good = {path: self._last_good.get(path, []) for path in contents}
+        broken: dict[Path, str] = {}
+        for path, content in contents.items():
+            if isinstance(found := _parse(path, content), list):
+                self._last_good[path] = found
+            else:
+                broken[path] = found
+                log.error("%s", found)
+        resources = [
+            resource for found in self._last_good.values() for resource in found if self._applies(resource)
+        ]
+        components = [resource for resource in resources if resource.kind == "Component"]
+        self._secret_files = {}
+        secrets = LocalSecrets(secret_stores(components), self._read_secret_file)
+        named: defaultdict[str, list[Resource]] = defaultdict(list)
+        for resource in components:
+            if is_state_component(resource.manifest):
+                named[resource.name].append(resource)
+        self._definitions = {name: self._define(found, secrets, broken) for name, found in named.items()}
+        resiliencies = sorted((r for r in resources if r.kind == "Resiliency"), key=lambda r: r.name)
+        return Snapshot(
+            [Assignment(definition) for definition in self._definitions.values()],
+            [resource.manifest.get("spec") or {} for resource in resiliencies],
+        )
+
+    def _define(self, found: list[Resource], secrets: LocalSecrets, broken: dict[Path, str]) -> Definition:
+        previous = self._definitions.get(found[0].name)
+        number = previous.generation + 1 if previous else 1
+        definition = define(found[0].manifest, secrets, generation=number, revision=number)
+        if len(found) > 1:
+            places = " and ".join(resource.where for resource in found)
+            problem = Problem("DuplicateName", f"it is defined at {places}: remove or rename one")
+            definition = msgspec.structs.replace(definition, problem=problem)
+        elif found[0].path in broken:
+            definition = msgspec.structs.replace(
+                definition, problem=Problem("InvalidManifest", broken[found[0].path])
+            )
+        return previous if previous and previous.opens_the_same_store(definition) else definition
+
+    def _applies(self, resource: Resource) -> bool:
+        own = self._identity.namespace
+        elsewhere = own and resource.namespace and own != resource.namespace
+        return not elsewhere and in_scope(resource.manifest, self._identity.app_id)
+
+    def _read_secret_file(self, path: Path) -> bytes:
+        self._secret_files |= _read_all([path])
+        if isinstance(content := self._secret_files[path], str):
+            raise OSError(content)
+        return content
+
+
+def secret_stores(components: Iterable[Resource]) -> dict[str, dict[str, object]]:
+    return {
+        resource.name: resource.manifest
+        for resource in components
+        if component_type(resource.manifest).lower().startswith("secretstores.")
+    }
+
+
+def _read_all(paths: Iterable[Path]) -> _Contents:
+    contents: _Contents = {}
+    for path in paths:
+        try:
+            contents[path] = read_file(path)
+        except OSError as error:
+            contents[path] = error.strerror or str(error)
+    return contents
+
+
+def _parse(path: Path, content: bytes | str) -> list[Resource] | str:
+    """The file's resources, or what is wrong with it."""
+    if isinstance(content, str):
+        return f"{path}: {content}"
+    try:
+        return read_resources(path, content)
+    except ManifestError as error:
+        return f"{path}:{error.line}: {error}"

@@ -1,0 +1,68 @@
+"""Sorts the manifests of a file into those that Statecar reads."""
+
+import difflib
+from dataclasses import dataclass
+from pathlib import Path
+
+from statecar.definitions.manifests import Located, ManifestError, read_documents
+from statecar.text import quote
+
+API_VERSION = "dapr.io/v1alpha1"
+_OUR_KINDS = ("Component", "Resiliency")
+
+
+@dataclass(frozen=True)
+class Resource:
+    path: Path
+    manifest: Located
+
+    @property
+    def kind(self) -> str:
+        return str(self.manifest["kind"])
+
+    @property
+    def name(self) -> str:
+        return str(self.manifest["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.manifest["metadata"].get("namespace") or "")
+
+    @property
+    def where(self) -> str:
+        return f"{self.path}:{self.manifest.line}"
+
+
+def is_manifest_file(path: Path) -> bool:
+    # Editors and Kubernetes volumes keep their working files under names that start with a dot.
+    return path.suffix.lower() in (".yaml", ".yml") and not path.name.startswith(".")
+
+
+def read_resources(path: Path, content: bytes) -> list[Resource]:
+    """Raises `ManifestError`, also for what looks like a slip: skipping it would delete a store."""
+    return [Resource(path, manifest) for manifest in read_documents(content) if _is_ours(manifest)]
+
+
+def _is_ours(manifest: Located) -> bool:
+    kind, api_version = str(manifest.get("kind") or ""), str(manifest.get("apiVersion") or "")
+    if kind not in _OUR_KINDS:
+        nearest = difflib.get_close_matches(kind.capitalize(), _OUR_KINDS, n=1, cutoff=0.6)
+        if "dapr" in api_version.lower() and kind != "Configuration" and (nearest or not kind):
+            raise ManifestError(
+                f"kind {quote(kind)} is unknown: write {(nearest or _OUR_KINDS)[0]}", manifest.line
+            )
+        if not kind and ("spec" in manifest or "apiVersion" in manifest):
+            raise ManifestError("kind is missing", manifest.line)
+        return False
+    if api_version != API_VERSION:
+        if api_version.startswith("kustomize."):
+            return False
+        raise ManifestError(f"a {kind}'s apiVersion must be {API_VERSION}", manifest.line)
+    metadata, scopes = manifest.get("metadata"), manifest.get("scopes")
+    if not (isinstance(metadata, dict) and isinstance(metadata.get("name"), str) and metadata["name"]):
+        raise ManifestError(f"the {kind} needs a metadata.name", manifest.line)
+    if scopes and not (isinstance(scopes, list) and all(isinstance(scope, str) for scope in scopes)):
+        raise ManifestError("scopes must be a list of app ids", manifest.line)
+    if isinstance(manifest.get("spec"), dict) and "scopes" in manifest["spec"]:
+        raise ManifestError("move scopes out of spec, to the top level", manifest["spec"].line)
+    return True

@@ -1,0 +1,133 @@
+"""The FastAPI applications: the API, and the probes on the public port."""
+
+import logging
+import re
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, Any
+
+from fastapi import FastAPI, Response
+from starlette import requests
+from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
+
+from statecar import __version__
+from statecar.api.failures import describe
+from statecar.api.sidecar import Sidecar
+from statecar.errors import StateError
+from statecar.http import openapi, state_routes
+from statecar.http.exchange import Reply, Request, error_reply, failure_reply, path_part
+from statecar.http.guard import Guard
+from statecar.http.routing import Route, by_method
+from statecar.http.sidecar_routes import add_control_routes, add_probe_routes
+from statecar.state.calls import caller_left
+from statecar.text import quote
+from statecar.tracing import is_traceparent
+
+if TYPE_CHECKING:
+    from statecar.spans import Spans
+
+log = logging.getLogger(__name__)
+
+ROUTES = (*state_routes.router.routes,)
+_OTHER_DAPR_API = re.compile(r"/v1\.0(?:-\w+)?/(?!state/|healthz|metadata|shutdown)\w+")
+
+
+class SidecarApp(FastAPI):
+    """Sends the state routes straight to their handlers, and all else through FastAPI."""
+
+    def __init__(self, sidecar: Sidecar) -> None:
+        super().__init__(
+            title="Statecar",
+            version=__version__,
+            docs_url=None,
+            redoc_url=None,
+            redirect_slashes=False,
+            exception_handlers={HTTPException: _no_such_route, StateError: _state_error},
+        )
+        self._service = sidecar.service
+        self._spans = sidecar.spans
+        self._guard = Guard(sidecar)
+        self._routes = by_method(ROUTES)
+        self._max_body = sidecar.config.max_body_bytes
+        self._logs_calls = sidecar.config.api_logging
+        add_probe_routes(self, sidecar)
+        add_control_routes(self, sidecar)
+
+    def openapi(self) -> dict[str, Any]:
+        if not self.openapi_schema:
+            openapi.add_routes(super().openapi(), ROUTES)
+        return super().openapi()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope["headers"])
+        if refusal := self._guard.refusal(scope["path"], headers):
+            return await refusal.send(send)
+        for pattern, route in self._routes.get(scope["method"], ()):
+            if match := pattern.fullmatch(scope["raw_path"]):
+                answer = self._answer(route, match, scope, receive, headers)
+                if self._spans:
+                    reply = await _traced(answer, self._spans, f"{scope['method']} {route.path}", headers)
+                else:
+                    reply = await answer
+                    if b"traceparent" in headers and is_traceparent(headers[b"traceparent"]):
+                        reply.headers.append((b"traceparent", headers[b"traceparent"]))
+                if self._logs_calls:  # the template, as a key may be personal data
+                    log.info("HTTP API called: %s %s %d", scope["method"], route.path, reply.status)
+                return await reply.send(send)
+        return await super().__call__(scope, receive, send)
+
+    async def _answer(
+        self,
+        route: Route,
+        match: re.Match[bytes],
+        scope: Scope,
+        receive: Receive,
+        headers: dict[bytes, bytes],
+    ) -> Reply:
+        try:
+            request = Request(scope, receive, headers, self._max_body)
+            caller_left.set(request.disconnected)
+            return await route.handler(self._service, request, *map(path_part, match.groups()))
+        except StateError as error:
+            return failure_reply(describe(error, route.error_code))
+
+
+async def _traced(answer: Awaitable[Reply], spans: "Spans", name: str, headers: dict[bytes, bytes]) -> Reply:
+    with spans.call(name, headers.get(b"traceparent", b""), headers.get(b"tracestate", b"")) as call:
+        reply = await answer
+        call.finish({"http.response.status_code": reply.status}, failed=reply.status >= 500)
+    reply.headers.append((b"traceparent", call.traceparent))
+    return reply
+
+
+def probe_app(sidecar: Sidecar) -> FastAPI:
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    add_probe_routes(app, sidecar)
+    return app
+
+
+async def _no_such_route(request: requests.Request, error: HTTPException) -> Response:
+    path, raw_path = request.scope["path"], request.scope["raw_path"]
+    allowed = [method for route in ROUTES if route.pattern.fullmatch(raw_path) for method in route.methods]
+    if error.status_code == 405 or allowed:
+        allow = ", ".join(allowed) or (error.headers or {}).get("Allow", "")
+        reply = error_reply(405, "ERR_METHOD_NOT_ALLOWED", f"{quote(path)} takes {allow}")
+        reply.headers.append((b"allow", allow.encode()))
+    elif _OTHER_DAPR_API.match(path) or "dapr-app-id" in request.headers:
+        message = f"Statecar serves only Dapr's state API, and {quote(path)} is not part of it"
+        reply = error_reply(501, "ERR_API_UNIMPLEMENTED", message)
+    else:
+        reply = error_reply(
+            404, "ERR_NOT_FOUND", f"there is no route {quote(path)}; /openapi.json lists them"
+        )
+    return _response(reply)
+
+
+async def _state_error(_request: requests.Request, error: StateError) -> Response:
+    return _response(failure_reply(describe(error, "ERR_STATE_GET")))
+
+
+def _response(reply: Reply) -> Response:
+    return Response(
+        reply.body, reply.status, {name.decode(): value.decode() for name, value in reply.headers}
+    )

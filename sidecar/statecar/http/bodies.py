@@ -1,0 +1,154 @@
+"""The JSON bodies of the state routes. Values stay `Raw`: they are never parsed, so no digit changes."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Raw, inspect
+
+from statecar.errors import BadRequest, UnknownOperation
+from statecar.state.changes import Change
+from statecar.state.limits import check_item_count
+from statecar.state.retries import request_policy
+from statecar.text import quote
+
+T = TypeVar("T")
+
+Metadata = dict[str, str | int | bool | None]
+_NULL = Raw(b"null")
+
+
+class Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False):
+    """Strict only so that `Body` notices a name in another case; it then drops the names that are unknown."""
+
+
+class Retry(Strict):
+    interval: str | int | float | None = None
+    threshold: str | int | None = None
+    pattern: str | None = None
+
+
+class Options(Strict):
+    concurrency: str | None = None
+    consistency: str | None = None
+    retry_policy: Retry | None = None
+
+
+class WrappedEtag(Strict):
+    """How Dapr's JavaScript SDK types an ETag in a transaction."""
+
+    value: str | None = None
+
+
+class Item(Strict):
+    key: str = ""
+    value: Raw = _NULL
+    etag: str | int | WrappedEtag | None = None
+    metadata: Metadata | None = None
+    options: Options | None = None
+
+    def as_change(self, is_save: bool, url_metadata: Mapping[str, str]) -> Change:
+        etag = self.etag.value if isinstance(self.etag, WrappedEtag) else self.etag
+        change = Change(
+            self.key,
+            bytes(self.value) if is_save else None,
+            is_save,
+            None if etag is None else str(etag),
+            metadata=merge_metadata(self.metadata, url_metadata) if self.metadata else url_metadata,
+        )
+        if options := self.options:
+            change.concurrency, change.consistency = options.concurrency, options.consistency
+            if retry := options.retry_policy:
+                change.retry = request_policy(retry.interval, retry.threshold, retry.pattern)
+        return change
+
+
+class Operation(Strict):
+    operation: str
+    request: Item
+
+    def as_change(self, url_metadata: Mapping[str, str]) -> Change:
+        word = self.operation.strip().lower()
+        if word not in ("upsert", "delete"):
+            raise UnknownOperation(
+                f"operation type {quote(self.operation)} not supported: use upsert or delete"
+            )
+        return self.request.as_change(word == "upsert", url_metadata)
+
+
+class Transaction(Strict):
+    operations: list[Operation] | None
+    metadata: Metadata | None = None
+
+
+class BulkGet(Strict):
+    keys: list[str] | None
+    parallelism: int | str | None = None
+    metadata: Metadata | None = None
+
+
+class BulkItem(msgspec.Struct, omit_defaults=True, gc=False):
+    key: str
+    data: Raw | msgspec.UnsetType = msgspec.UNSET
+    etag: str | None = None
+    metadata: dict[str, str] | None = None
+    error: str | None = None
+
+
+class Saved(msgspec.Struct, gc=False):
+    key: str
+    etag: str | None
+
+
+def merge_metadata(written: Metadata | None, overriding: Mapping[str, str]) -> dict[str, str]:
+    merged = {
+        name: value if isinstance(value, str) else str(value).lower()
+        for name, value in (written or {}).items()
+        if value is not None and name not in overriding
+    }
+    return merged | dict(overriding)
+
+
+class Body(Generic[T]):
+    """Decodes as Dapr does: field names ignore case, and unknown ones are skipped."""
+
+    def __init__(self, kind: type[T]) -> None:
+        self.kind = kind
+        self._decoder = msgspec.json.Decoder(kind)
+
+    def decode(self, text: bytes) -> T:
+        try:
+            try:
+                return self._decoder.decode(text)
+            except msgspec.ValidationError as error:
+                if "unknown field" not in str(error):
+                    raise
+                return self._decoder.decode(msgspec.json.encode(_with_exact_names(Raw(text), self._shape)))
+        except msgspec.DecodeError as error:
+            raise BadRequest(f"the request body is malformed: {str(error)[:300]}") from None
+
+    @functools.cached_property
+    def _shape(self) -> inspect.Type:
+        return inspect.type_info(self.kind)
+
+
+def _with_exact_names(raw: Raw, shape: inspect.Type) -> Any:
+    """Opens `raw` only as deep as `shape` has named fields; values pass through untouched."""
+    for option in shape.types if isinstance(shape, inspect.UnionType) else (shape,):
+        if isinstance(option, inspect.ListType | inspect.StructType):
+            members = _MEMBERS.decode(raw) if bytes(raw).lstrip()[:1] in (b"[", b"{") else None
+            if isinstance(option, inspect.ListType) and isinstance(members, list):
+                check_item_count(len(members))
+                return [_with_exact_names(member, option.item_type) for member in members]
+            if isinstance(option, inspect.StructType) and isinstance(members, dict):
+                fields = {field.encode_name.lower(): field for field in option.fields}
+                return {
+                    field.encode_name: _with_exact_names(member, field.type)
+                    for name, member in members.items()
+                    if (field := fields.get(name.strip().lower()))
+                }
+    return raw
+
+
+_MEMBERS = msgspec.json.Decoder(list[Raw] | dict[str, Raw])

@@ -1,0 +1,124 @@
+"""A request and a reply, as light as the state routes need them."""
+
+import codecs
+from collections.abc import Mapping
+from urllib.parse import parse_qsl, unquote_to_bytes
+
+import msgspec
+from starlette.types import Receive, Scope, Send
+
+from statecar.api.failures import DOMAIN, Failure
+from statecar.errors import BadRequest, TooLarge
+from statecar.state.limits import check_nesting
+from statecar.state.retries import RetryPolicy, request_policy
+
+Headers = list[tuple[bytes, bytes]]
+
+JSON = (b"content-type", b"application/json")
+_NO_PARAMETERS: Mapping[str, str] = {}
+
+
+class Reply(msgspec.Struct, gc=False):
+    status: int
+    body: bytes = b""
+    headers: Headers = []
+
+    async def send(self, send: Send) -> None:
+        if self.status != 204:
+            self.headers.append((b"content-length", b"%d" % len(self.body)))
+        await send({"type": "http.response.start", "status": self.status, "headers": self.headers})
+        await send({"type": "http.response.body", "body": self.body})
+
+
+def json_reply(content: object, status: int = 200) -> Reply:
+    return Reply(status, msgspec.json.encode(content), [JSON])
+
+
+def error_reply(status: int, code: str, message: str) -> Reply:
+    return json_reply({"errorCode": code, "message": message}, status)
+
+
+def failure_reply(failure: Failure) -> Reply:
+    content: dict[str, object] = {"errorCode": failure.error_code, "message": failure.message}
+    if failure.reason != failure.error_code:
+        info = {
+            "@type": "type.googleapis.com/google.rpc.ErrorInfo",
+            "reason": failure.reason,
+            "domain": DOMAIN,
+        }
+        content["details"] = [info]
+    return json_reply(content, failure.http_status)
+
+
+class Request:
+    __slots__ = ("_max_body", "_receive", "headers", "metadata", "query")
+
+    def __init__(self, scope: Scope, receive: Receive, headers: dict[bytes, bytes], max_body: int) -> None:
+        self.headers = headers
+        self.query = self.metadata = _NO_PARAMETERS
+        """`query` has lower-cased names; `metadata` holds the `metadata.NAME` parameters."""
+        self._receive = receive
+        self._max_body = max_body
+        if scope["query_string"]:
+            try:
+                pairs = parse_qsl(scope["query_string"].decode(), keep_blank_values=True, errors="strict")
+            except UnicodeError:
+                raise BadRequest("the query string is not UTF-8") from None
+            self.query = {name.lower(): value for name, value in pairs}
+            self.metadata = {name[9:]: value for name, value in pairs if name.lower().startswith("metadata.")}
+
+    @property
+    def retry(self) -> RetryPolicy | None:
+        if not (query := self.query):
+            return None
+        return request_policy(
+            query.get("retryinterval"), query.get("retrythreshold"), query.get("retrypattern")
+        )
+
+    @property
+    def if_match(self) -> str | None:
+        """Ours are sent unquoted, as Dapr's are, but HTTP libraries quote them."""
+        etag = self.headers.get(b"if-match", b"").decode("latin-1")
+        return (etag[1:-1] if len(etag) > 1 and etag[0] == etag[-1] == '"' else etag) or None
+
+    async def body(self) -> bytes:
+        if int(self.headers.get(b"content-length", 0)) > self._max_body:
+            raise self._too_large()
+        chunks, size = [], 0
+        while True:
+            message = await self._receive()
+            if message["type"] != "http.request":
+                raise BadRequest("the connection closed before the body ended")
+            chunks.append(message["body"])
+            size += len(message["body"])
+            if size > self._max_body:
+                raise self._too_large()
+            if not message["more_body"]:
+                return b"".join(chunks)
+
+    async def json_text(self) -> bytes:
+        body = (await self.body()).removeprefix(codecs.BOM_UTF8)
+        if not body.isascii():
+            utf8(body, "body")  # values are never parsed, so nothing else would check them
+        check_nesting(body)
+        return body
+
+    async def disconnected(self) -> None:
+        """Call only once the body is no longer needed."""
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+
+    def _too_large(self) -> TooLarge:
+        return TooLarge(f"the body is over the size limit of {self._max_body} bytes, set by max-body-size")
+
+
+def utf8(raw: bytes, what: str) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError as error:
+        raise BadRequest(f"the {what} is not UTF-8, at byte {error.start}") from None
+
+
+def path_part(raw: bytes) -> str:
+    """Only percent escapes are decoded: a plus stays a plus."""
+    return utf8(unquote_to_bytes(raw) if b"%" in raw else raw, "path")

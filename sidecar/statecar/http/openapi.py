@@ -1,0 +1,70 @@
+"""Adds the plain ASGI routes to FastAPI's OpenAPI document."""
+
+import inspect
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from statecar.http.routing import Route
+
+
+class ErrorInfo(msgspec.Struct):
+    reason: str
+    domain: str
+
+
+class Error(msgspec.Struct, rename="camel"):
+    error_code: str
+    message: str
+    details: list[ErrorInfo] = []
+
+
+_ERRORS = {
+    400: "Bad input, or a missing or misconfigured store. Nothing was written.",
+    403: "A web page of another origin, or a reserved actor type",
+    409: "An ETag or create-only conflict",
+    413: "Over a size limit",
+    500: "With the reason STORE_UNAVAILABLE nothing was written; with OUTCOME_UNKNOWN it may have been.",
+}
+
+
+def add_routes(document: dict[str, Any], routes: Sequence[Route]) -> None:
+    schemas = document.setdefault("components", {}).setdefault("schemas", {})
+
+    def content(kind: Any) -> dict[str, Any]:
+        if kind is None:
+            return {}
+        (schema,), named = msgspec.json.schema_components([kind], ref_template="#/components/schemas/{name}")
+        for definition in named.values():
+            definition.pop("additionalProperties", None)  # unknown fields are skipped, not refused
+        schemas.update(named)
+        return {"content": {"application/json": {"schema": schema}}}
+
+    for route in routes:
+        replies = {**{status: (meaning, Error) for status, meaning in _ERRORS.items()}, **route.replies}
+        for method in route.methods:
+            operation: dict[str, Any] = {
+                "operationId": route.handler.__name__
+                + ("" if method == route.methods[0] else f"_{method.lower()}"),
+                "description": inspect.getdoc(route.handler),
+                "parameters": [*_parameters(route.query, "query"), *_parameters(route.headers, "header")],
+                "responses": {
+                    str(status): {"description": meaning, **content(kind)}
+                    for status, (meaning, kind) in sorted(replies.items())
+                },
+            }
+            if route.body is not None:
+                operation["requestBody"] = {"required": True, **content(route.body)}
+            document["paths"].setdefault(route.path, {})[method.lower()] = operation
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            operation.setdefault("parameters", []).extend(_parameters(re.findall(r"\{(\w+)\}", path), "path"))
+
+
+def _parameters(names: Sequence[str], place: str) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "in": place, "required": place == "path", "schema": {"type": "string"}}
+        for name in names
+    ]

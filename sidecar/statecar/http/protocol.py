@@ -1,0 +1,69 @@
+"""uvicorn's HTTP protocol, with a limit on headers and a fix for clients that offer HTTP/2."""
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from statecar.http.exchange import error_reply
+
+
+class SidecarProtocol(HttpToolsProtocol):
+    max_header_bytes: int
+    _in_head = True
+    _head_bytes = 0
+    _head_to_replay = b""
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        previous = self.cycle if self._in_head else False
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            if self._head_to_replay:
+                replay, self._head_to_replay = self._head_to_replay + data[upgrade.args[0] :], b""
+                self.parser = httptools.HttpRequestParser(self)
+                self.data_received(replay)
+        except httptools.HttpParserError as error:
+            if not self.transport.is_closing():
+                self._refuse(400, f"this is not a valid HTTP/1.1 request: {error}")
+        else:
+            # httptools buffers an endless header without a word.
+            if self._in_head and self.cycle is previous:
+                self._head_bytes += len(data)
+                self._check_head(self._head_bytes)
+
+    def on_headers_complete(self) -> None:
+        self._in_head, self._head_bytes = False, 0
+        size = len(self.url)
+        for name, value in self.headers:
+            size += len(name) + len(value)
+        self._check_head(size)
+        if self.transport.is_closing():
+            raise httptools.HttpParserError
+        if self.parser.should_upgrade() and self.parser.get_method() != b"CONNECT":
+            # Java's HttpClient offers h2c by default. The parser skips the body of such a request, so it
+            # is parsed again without the offer.
+            kept = (b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade")
+            self._head_to_replay = b"%s %s HTTP/1.1\r\n%s\r\n" % (
+                self.parser.get_method(),
+                self.url,
+                b"".join(kept),
+            )
+        else:
+            super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._in_head = True
+        if not self._head_to_replay:
+            super().on_message_complete()
+
+    def _check_head(self, size: int) -> None:
+        if size > self.max_header_bytes:
+            self._refuse(431, f"the URL and headers are over the size limit of {self.max_header_bytes} bytes")
+
+    def _refuse(self, status: int, message: str) -> None:
+        body = error_reply(status, "ERR_MALFORMED_REQUEST", message).body
+        head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(
+            body
+        )
+        self.transport.write(STATUS_LINE[status] + head + body)
+        self.transport.close()

@@ -1,0 +1,52 @@
+"""Routes that are served as plain ASGI, at a third of the cost of FastAPI's own dispatch."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from statecar.http.exchange import Reply
+
+Handler = Callable[..., Awaitable[Reply]]
+"""Takes the state service, the request, and then the path's parameters in order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Route:
+    methods: Sequence[str]
+    path: str
+    """`{key}` takes the rest of the path, slashes included."""
+    handler: Handler
+    error_code: str
+    body: Any = None
+    replies: Mapping[int, tuple[str, Any]] = field(default_factory=dict)
+    """For each status of success, its meaning and the type of its body."""
+    query: Sequence[str] = ()
+    headers: Sequence[str] = ()
+
+    @property
+    def pattern(self) -> re.Pattern[bytes]:
+        pattern = re.escape(self.path).replace(r"\{key\}", "(.*)")
+        return re.compile((re.sub(r"\\\{\w+\\\}", "([^/]+)", pattern) + "/?").encode())
+
+
+class Router:
+    def __init__(self) -> None:
+        self.routes: list[Route] = []
+
+    def add(self, methods: str, path: str, **details: Any) -> Callable[[Handler], Handler]:
+        """The handler's docstring is the route's description."""
+
+        def register(handler: Handler) -> Handler:
+            self.routes.append(Route(methods=methods.split(), path=path, handler=handler, **details))
+            return handler
+
+        return register
+
+
+def by_method(routes: Sequence[Route]) -> dict[str, list[tuple[re.Pattern[bytes], Route]]]:
+    table: dict[str, list[tuple[re.Pattern[bytes], Route]]] = {}
+    for route in routes:
+        for method in route.methods:
+            table.setdefault(method, []).append((route.pattern, route))
+    return table

@@ -1,0 +1,193 @@
+"""Dapr's state and actor state routes, and bulk delete."""
+
+from typing import Any
+
+from statecar.api.records import as_json, record_metadata
+from statecar.errors import BadRequest, StateError
+from statecar.http.bodies import Body, BulkGet, BulkItem, Item, Operation, Saved, Transaction, merge_metadata
+from statecar.http.exchange import JSON, Reply, Request, json_reply
+from statecar.http.routing import Router
+from statecar.state.changes import Change
+from statecar.state.service import PLAIN_READ, ReadOptions, StateService
+from statecar.stores.base import Record
+
+router = Router()
+
+RETRY = ("retryInterval", "retryThreshold", "retryPattern")
+DONE = {204: ("Done", None)}
+_VALUE = {200: ("The value, as it was saved", Any), 204: ("There is no such key", None)}
+_ITEMS = Body(list[Item])
+_OPERATIONS = Body(list[Operation])
+_TRANSACTION = Body(Transaction)
+_BULK_GET = Body(BulkGet)
+
+
+@router.add(
+    "GET",
+    "/v1.0/state/{store}/{key}",
+    error_code="ERR_STATE_GET",
+    replies=_VALUE,
+    query=("consistency", *RETRY),
+)
+async def get_state(service: StateService, request: Request, store: str, key: str) -> Reply:
+    """Read one key. The `ETag` header has its ETag."""
+    options = (
+        ReadOptions(request.query.get("consistency"), request.metadata, request.retry)
+        if request.query
+        else PLAIN_READ
+    )
+    return value_reply(await service.get(store, key, options))
+
+
+@router.add(
+    "POST PUT",
+    "/v1.0/state/{store}",
+    error_code="ERR_STATE_SAVE",
+    body=_ITEMS.kind,
+    replies={**DONE, 200: ("The new ETags, with `Prefer: return=representation`", list[Saved])},
+    query=("metadata.ttlInSeconds", "concurrency", "consistency", *RETRY),
+    headers=("If-Match", "Prefer"),
+)
+async def save_state(service: StateService, request: Request, store: str) -> Reply:
+    """Save each item on its own. A save of one item returns its new `ETag`, and may take `If-Match`."""
+    items = _ITEMS.decode(await request.json_text())
+    changes = _with_request_options([item.as_change(True, request.metadata) for item in items], request)
+    etags = await service.write(store, changes)
+    if b"return=representation" in request.headers.get(b"prefer", b""):
+        reply = json_reply([Saved(change.key, etag) for change, etag in zip(changes, etags, strict=True)])
+    else:
+        reply = Reply(204)
+    if len(etags) == 1 and etags[0]:
+        reply.headers.append((b"etag", etags[0].encode()))
+    return reply
+
+
+@router.add(
+    "DELETE",
+    "/v1.0/state/{store}/{key}",
+    error_code="ERR_STATE_DELETE",
+    replies=DONE,
+    query=("concurrency", "consistency", *RETRY),
+    headers=("If-Match",),
+)
+async def delete_state(service: StateService, request: Request, store: str, key: str) -> Reply:
+    """Delete one key."""
+    await service.write(store, _with_request_options([Change(key, None, metadata=request.metadata)], request))
+    return Reply(204)
+
+
+@router.add(
+    "POST PUT",
+    "/v1.0/state/{store}/bulk",
+    error_code="ERR_STATE_BULK_GET",
+    body=_BULK_GET.kind,
+    replies={200: ("One item for each key, in order", list[BulkItem])},
+    query=("consistency", *RETRY),
+)
+async def get_bulk_state(service: StateService, request: Request, store: str) -> Reply:
+    """Read several keys."""
+    body = _BULK_GET.decode(await request.json_text())
+    keys = body.keys or []
+    metadata = merge_metadata(body.metadata, request.metadata)
+    found = await service.get_many(
+        store, keys, ReadOptions(request.query.get("consistency"), metadata, request.retry)
+    )
+    return json_reply(list(map(bulk_item, keys, found)))
+
+
+@router.add(
+    "POST PUT",
+    "/v1.0/state/{store}/transaction",
+    error_code="ERR_STATE_TRANSACTION",
+    body=_TRANSACTION.kind,
+    replies=DONE,
+    query=("concurrency", "consistency", *RETRY),
+)
+async def execute_transaction(service: StateService, request: Request, store: str) -> Reply:
+    """Apply all of the operations, or none."""
+    body = _TRANSACTION.decode(await request.json_text())
+    changes = [operation.as_change(request.metadata) for operation in body.operations or ()]
+    if shared := merge_metadata(body.metadata, {}):
+        for change in changes:
+            change.metadata = merge_metadata({**shared}, change.metadata)
+    await service.transact(store, _with_request_options(changes, request))
+    return Reply(204)
+
+
+@router.add(
+    "POST PUT",
+    "/statecar/v1/{store}/delete",
+    error_code="ERR_STATE_BULK_DELETE",
+    body=_ITEMS.kind,
+    replies=DONE,
+    query=("concurrency", "consistency", *RETRY),
+)
+async def delete_bulk_state(service: StateService, request: Request, store: str) -> Reply:
+    """Delete each item on its own."""
+    changes = [item.as_change(False, request.metadata) for item in _ITEMS.decode(await request.json_text())]
+    await service.write(store, _with_request_options(changes, request))
+    return Reply(204)
+
+
+@router.add(
+    "GET",
+    "/v1.0/actors/{type}/{id}/state/{key}",
+    error_code="ERR_ACTOR_STATE_GET",
+    replies=_VALUE,
+    query=RETRY,
+)
+async def get_actor_state(service: StateService, request: Request, kind: str, actor: str, key: str) -> Reply:
+    """Read one key of an actor, from the store that has `actorStateStore`."""
+    record = await service.get_actor_state(kind, actor, key, request.retry)
+    return value_reply(record if record and record.value else None)
+
+
+@router.add(
+    "POST PUT",
+    "/v1.0/actors/{type}/{id}/state",
+    error_code="ERR_ACTOR_STATE_TRANSACTION_SAVE",
+    body=_OPERATIONS.kind,
+    replies=DONE,
+    query=("concurrency", "consistency", *RETRY),
+)
+async def execute_actor_transaction(service: StateService, request: Request, kind: str, actor: str) -> Reply:
+    """Apply all of the operations to an actor's state, or none. The actor need not be active."""
+    changes = [
+        operation.as_change(request.metadata) for operation in _OPERATIONS.decode(await request.json_text())
+    ]
+    await service.transact_actor_state(kind, actor, _with_request_options(changes, request))
+    return Reply(204)
+
+
+def _with_request_options(changes: list[Change], request: Request) -> list[Change]:
+    """Options in the URL or in `If-Match` stand in for those that an item lacks; none is dropped."""
+    if query := request.query:
+        retry = request.retry
+        for change in changes:
+            change.concurrency = change.concurrency or query.get("concurrency")
+            change.consistency = change.consistency or query.get("consistency")
+            change.retry = change.retry or retry
+    if b"if-match" in request.headers and (etag := request.if_match):
+        if len(changes) != 1 or changes[0].etag not in (None, "", etag):
+            raise BadRequest("If-Match needs exactly one item, with no other etag: put each etag in its item")
+        changes[0].etag = etag
+    return changes
+
+
+def value_reply(record: Record | None) -> Reply:
+    if record is None:
+        return Reply(204)
+    headers = [JSON, (b"etag", record.etag.encode())] if record.etag else [JSON]
+    if record.expires_at:
+        headers += [
+            (f"metadata.{name}".encode(), value.encode()) for name, value in record_metadata(record).items()
+        ]
+    return Reply(200, record.value, headers)
+
+
+def bulk_item(key: str, found: Record | StateError | None) -> BulkItem:
+    if not isinstance(found, Record):
+        return BulkItem(key, error=str(found) if found else None)
+    data, encoding = as_json(found.value)
+    metadata = record_metadata(found) | ({"encoding": encoding} if encoding else {})
+    return BulkItem(key, data, found.etag, metadata or None)

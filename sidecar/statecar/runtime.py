@@ -1,0 +1,130 @@
+"""Wires a source, the registry and the servers together, and takes them down in order."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import signal
+from collections.abc import Coroutine
+from typing import Any
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
+
+from statecar.api.sidecar import Sidecar
+from statecar.child import Child
+from statecar.config import Config
+from statecar.definitions.default import default_source
+from statecar.definitions.folder import FolderSource
+from statecar.definitions.model import Source
+from statecar.http.app import SidecarApp, probe_app
+from statecar.http.metrics_app import metrics_app
+from statecar.http.server import serve_http
+from statecar.listeners import Listeners, describe
+
+log = logging.getLogger(__name__)
+
+
+async def run(config: Config, listeners: Listeners) -> int:
+    """Returns the exit status."""
+    sidecar = Sidecar(config)
+    child = Child(config, listeners) if config.command else None
+    _handle_signals(sidecar, child)
+    source = _source(config)
+    stop_serving = asyncio.Event()
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            background = [
+                tasks.create_task(source.run(sidecar.registry)),
+                tasks.create_task(_announce(sidecar, listeners)),
+            ]
+            servers = [tasks.create_task(server) for server in _servers(sidecar, listeners, stop_serving)]
+            status = await _with_child(sidecar, child) if child else await _until_stopped(sidecar)
+            log.info("finishing the calls in flight")
+            stop_serving.set()
+            await asyncio.wait(servers)
+            for task in background:
+                task.cancel()
+    finally:
+        await sidecar.registry.close()
+        if sidecar.spans:
+            sidecar.spans.close()
+        for file in listeners.socket_files:
+            file.unlink(missing_ok=True)
+    return status
+
+
+def _source(config: Config) -> Source:
+    if config.in_kubernetes:
+        from statecar.definitions.operator import OperatorSource
+
+        return OperatorSource.from_environment(os.environ)
+    if config.resource_paths:
+        log.info("loading Components from %s", ", ".join(map(str, config.resource_paths)))
+        return FolderSource(config.resource_paths, config.identity)
+    return default_source(config.identity)
+
+
+def _servers(sidecar: Sidecar, listeners: Listeners, stop: asyncio.Event) -> list[Coroutine[Any, Any, None]]:
+    config = sidecar.config
+    api: ASGIApp = SidecarApp(sidecar)
+    if config.allowed_origins:
+        api = CORSMiddleware(api, config.allowed_origins, ["*"], ["*"], expose_headers=["etag"])
+    servers = [serve_http(api, listeners.http, config, stop)]
+    if listeners.public:
+        servers.append(serve_http(probe_app(sidecar), listeners.public, config, stop))
+    if listeners.metrics:
+        servers.append(serve_http(metrics_app(sidecar.registry), listeners.metrics, config, stop))
+    return servers
+
+
+def _handle_signals(sidecar: Sidecar, child: Child | None) -> None:
+    def stop(signal_number: int) -> None:
+        # A terminal sends Ctrl-C to the app as well, and a second one often means "exit at once".
+        if child and child.started:
+            if signal_number != signal.SIGINT or not os.isatty(0):
+                child.send(signal_number)
+        else:
+            sidecar.stopping.set()
+
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signal_number, stop, signal_number)
+
+
+async def _until_stopped(sidecar: Sidecar) -> int:
+    await sidecar.stopping.wait()
+    await asyncio.sleep(sidecar.config.block_shutdown_seconds)
+    return 0
+
+
+async def _with_child(sidecar: Sidecar, child: Child) -> int:
+    """The sidecar outlives the app, so that the app can save while it shuts down."""
+    stopping = asyncio.ensure_future(sidecar.stopping.wait())
+    ready = asyncio.ensure_future(sidecar.registry.ready.wait())
+    await asyncio.wait([ready, stopping], return_when=asyncio.FIRST_COMPLETED)
+    if stopping.done():
+        return 0
+    running = asyncio.ensure_future(child.run())
+    await asyncio.wait([running, stopping], return_when=asyncio.FIRST_COMPLETED)
+    stopping.cancel()
+    child.send(signal.SIGTERM)
+    return await running
+
+
+async def _announce(sidecar: Sidecar, listeners: Listeners) -> None:
+    await sidecar.registry.ready.wait()
+    gc.freeze()  # what start-up made is never garbage, and scanning it again pauses calls
+    config = sidecar.config
+    log.info(
+        "app %s is served at %s (HTTP) and %s (gRPC)",
+        config.identity.app_id,
+        describe(listeners.http),
+        describe(listeners.grpc),
+    )
+    while not sidecar.app_is_up:
+        with contextlib.suppress(OSError):
+            _, writer = await asyncio.open_connection(config.app_address, config.app_port)
+            writer.close()
+            sidecar.app_is_up = True
+        await asyncio.sleep(0.1)

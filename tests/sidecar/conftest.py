@@ -1,0 +1,72 @@
+import contextlib
+import pkgutil
+import uuid
+
+import pytest
+
+from tests.support.redis_server import RedisServer
+from tests.support.sidecar import Sidecar, component
+
+TRANSPORTS = {"http": "tests.support.api:HttpApi"}
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(params=TRANSPORTS)
+def connect(request, stack):
+    """Makes a client of a sidecar; a test that uses this runs once for each transport."""
+    api = pkgutil.resolve_name(TRANSPORTS[request.param])
+    return lambda sidecar, **options: stack.enter_context(contextlib.closing(api(sidecar, **options)))
+
+
+@pytest.fixture
+def start_sidecar(tmp_path, stack):
+    return lambda *manifests, **options: stack.enter_context(Sidecar(tmp_path, *manifests, **options))
+
+
+@pytest.fixture
+def start_redis(tmp_path, stack):
+    return lambda *options, **named: stack.enter_context(RedisServer(tmp_path, *options, **named))
+
+
+@pytest.fixture(scope="session")
+def shared_redis(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("shared")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_sidecar(tmp_path_factory, shared_redis):
+    """For tests that change no manifest. They keep apart with `key`."""
+    folder = tmp_path_factory.mktemp("shared")
+    with Sidecar(
+        folder,
+        component("redis", "state.redis", redisHost=shared_redis.address, actorStateStore="true"),
+        component("sqlite", "state.sqlite", connectionString=str(folder / "state.db")),
+        component("memory", "state.in-memory"),
+        component("expiring", "state.in-memory", ttlInSeconds="500"),
+        *(
+            component(
+                f"prefix-{prefix.lower()}", "state.redis", redisHost=shared_redis.address, keyPrefix=prefix
+            )
+            for prefix in ("none", "name", "namespace", "Shared")
+        ),
+        component("broken", "state.redis"),
+        component("events", "pubsub.redis", redisHost="nowhere"),
+        env={"NAMESPACE": "shop"},
+    ) as sidecar:
+        yield sidecar
+
+
+@pytest.fixture
+def api(connect, shared_sidecar):
+    return connect(shared_sidecar)
+
+
+@pytest.fixture
+def key():
+    return f"key-{uuid.uuid4().hex[:12]}"
