@@ -1,0 +1,66 @@
+"""Addresses and TLS fields, for stores whose Dapr metadata has host lists and no certificates."""
+
+import ssl
+import tempfile
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from statecar import text
+from statecar.errors import Misconfigured
+from statecar.stores.settings import setting
+
+Address = tuple[str, int]
+
+
+def addresses(written: str, default_port: int) -> tuple[Address, ...]:
+    try:
+        parts = [urlsplit(f"//{host}") for host in text.comma_list(written)]
+        if not parts or any(part.path or part.username is not None or not part.hostname for part in parts):
+            raise ValueError
+        return tuple((part.hostname or "", part.port or default_port) for part in parts)
+    except ValueError:
+        raise ValueError("must be a list of host:port, with no scheme, path or password") from None
+
+
+def host_and_port(address: Address) -> str:
+    host, port = address
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def positive_integer(written: str) -> int:
+    if (number := text.integer(written)) < 1:
+        raise ValueError("must be 1 or more")
+    return number
+
+
+@dataclass(frozen=True, kw_only=True)
+class Certificates:
+    """Giving any of these turns TLS on. The server's certificate and name are always checked."""
+
+    ca_cert: str | None = setting("caCert", default=None)
+    client_cert: str | None = setting("clientCert", default=None)
+    client_key: str | None = setting("clientKey", default=None, secret=True)
+
+    def __post_init__(self) -> None:
+        if bool(self.client_cert) != bool(self.client_key):
+            raise Misconfigured("give both clientCert and clientKey, or neither")
+
+    def tls_context(self, wanted: bool) -> ssl.SSLContext | None:
+        """Reads files, so call it off the event loop."""
+        if not (wanted or self.ca_cert or self.client_cert):
+            return None
+        try:
+            context = ssl.create_default_context(cadata=self.ca_cert)
+        except (ssl.SSLError, TypeError):
+            raise Misconfigured("metadata caCert must be PEM text") from None
+        if self.client_cert:
+            with tempfile.NamedTemporaryFile("w") as pair:
+                pair.write(f"{self.client_cert}\n{self.client_key}\n")
+                pair.flush()
+                try:
+                    context.load_cert_chain(pair.name, password="")
+                except ssl.SSLError:
+                    raise Misconfigured(
+                        "metadata clientCert and clientKey must be PEM text of one pair, with no passphrase"
+                    ) from None
+        return context
