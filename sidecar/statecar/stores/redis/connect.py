@@ -1,60 +1,88 @@
-"""Opens a connection with redis-py, which handles the handshake, and hands it to a `Pipe`."""
+"""Opens a connection: TCP, TLS, AUTH and SELECT."""
 
 import asyncio
-from typing import cast
+import ssl
+from dataclasses import dataclass, field
+from typing import Any
 
-import redis.exceptions
-from redis.asyncio import Connection
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
+from hiredis import ReplyError
 
-from statecar.errors import CredentialsRefused, Misconfigured, Unavailable
-from statecar.stores.redis.pipe import Pipe
+from statecar.errors import CredentialsRefused, Misconfigured, StateError, Unavailable
+from statecar.stores.redis.pipe import Pipe, pack_command
+from statecar.stores.redis.replies import error_code, translate
 from statecar.stores.redis.settings import Address, RedisSettings
 
-_DEFAULT_TIMEOUT = 5.0
 
+@dataclass(frozen=True)
+class Dialer:
+    settings: RedisSettings
+    tls: ssl.SSLContext | None = field(repr=False)
+    for_sentinels: bool = False
 
-class _Handshake(Connection):
+    def describe(self, address: Address) -> str:
+        host = f"[{address[0]}]" if ":" in address[0] else address[0]
+        return f"{'Sentinel' if self.for_sentinels else 'Redis'} at {host}:{address[1]}"
+
+    async def connect(self, address: Address, extra_patience: float = 0) -> Pipe:
+        label = self.describe(address)
+        pipe = Pipe(label, self.settings.read_timeout + extra_patience)
+        try:
+            async with asyncio.timeout(self.settings.dial_timeout):
+                await asyncio.get_running_loop().create_connection(lambda: pipe, *address, ssl=self.tls)
+                await self._greet(pipe, label)
+        except BaseException as error:
+            pipe.close()
+            if isinstance(error, ssl.SSLCertVerificationError):
+                raise Misconfigured(
+                    f"the certificate of {label} is not trusted; check caCert and redisHost: "
+                    f"{error.verify_message}",
+                    "CertificateRefused",
+                ) from None
+            if isinstance(error, OSError | UnicodeError):
+                cause = str(error) or ("no answer in time" if isinstance(error, TimeoutError) else "closed")
+                raise Unavailable(f"cannot reach {label}; check {self._suspects}: {cause}") from None
+            raise
+        return pipe
+
     @property
-    def transport(self) -> asyncio.Transport:
-        assert self._writer is not None
-        return cast(asyncio.Transport, self._writer.transport)
+    def _suspects(self) -> str:
+        return "redisHost, enableTLS and clientCert" if self.tls else "redisHost and enableTLS"
 
-    def __del__(self, _warnings: object = None) -> None:
-        """The pipe closes the transport, so there is nothing to warn of."""
+    @property
+    def _credentials(self) -> tuple[str | None, str | None]:
+        if self.for_sentinels:
+            return self.settings.sentinel_username, self.settings.sentinel_password
+        return self.settings.username, self.settings.password
 
+    async def _greet(self, pipe: Pipe, label: str) -> None:
+        username, password = self._credentials
+        commands: list[tuple[str | int, ...]] = []
+        if username or password:
+            commands.append(("AUTH", username, password or "") if username else ("AUTH", password or ""))
+        if self.settings.database and not self.for_sentinels:
+            commands.append(("SELECT", self.settings.database))
+        # A server that turns a client away must do so before a write is in doubt.
+        commands.append(("PING",))
+        try:
+            replies: Any = await pipe.send(b"".join(map(pack_command, commands)), len(commands))
+        except Unavailable as error:
+            raise Unavailable(f"{error} at once; check {self._suspects}") from None
+        for command, reply in zip(commands, replies if len(commands) > 1 else [replies], strict=True):
+            if isinstance(reply, ReplyError) and (refusal := self._refusal(command[0], reply, label)):
+                raise refusal
 
-def describe(address: Address) -> str:
-    return f"Redis at {address[0]}:{address[1]}"
-
-
-async def connect(address: Address, settings: RedisSettings, extra_patience: float = 0) -> Pipe:
-    dial_timeout = settings.dial_timeout or _DEFAULT_TIMEOUT
-    handshake = _Handshake(
-        host=address[0],
-        port=address[1],
-        db=settings.database,
-        username=settings.username,
-        password=settings.password,
-        protocol=2,
-        socket_connect_timeout=dial_timeout,
-        socket_timeout=dial_timeout,
-        socket_keepalive=True,
-        retry=Retry(NoBackoff(), 0),
-    )
-    try:
-        await handshake.connect()  # type: ignore[no-untyped-call]
-    except BaseException as error:
-        await handshake.disconnect(nowait=True)
-        if isinstance(error, redis.exceptions.AuthenticationError):
-            raise CredentialsRefused(
-                f"{describe(address)} refused the credentials: check redisPassword and redisUsername"
-            ) from None
-        if isinstance(error, redis.exceptions.ResponseError):
-            raise Misconfigured(f"{describe(address)} refused the connection's settings: {error}") from None
-        if isinstance(error, redis.exceptions.RedisError | OSError):
-            raise Unavailable(f"cannot reach {describe(address)}; check redisHost: {error}") from None
-        raise
-    timeout = (settings.read_timeout or _DEFAULT_TIMEOUT) + extra_patience
-    return Pipe(handshake.transport, describe(address), timeout, owner=handshake)
+    def _refusal(self, command: str | int, reply: ReplyError, label: str) -> StateError | None:
+        if isinstance(error := translate(reply), Unavailable):
+            return error
+        if command == "AUTH" and "without any password configured" in str(reply):
+            return None  # as in Dapr; it lets a Component get its password before the server does
+        if command == "AUTH" or error_code(reply) == "NOAUTH":
+            fields, password = "sentinel" if self.for_sentinels else "redis", self._credentials[1] or ""
+            hint = "; the password starts or ends with a space or a line break"
+            return CredentialsRefused(
+                f"{label} refused the credentials: check {fields}Password and {fields}Username"
+                + (hint if password != password.strip() else "")
+            )
+        if command == "SELECT":
+            return Misconfigured(f"{label} refused redisDB {self.settings.database}: {error}")
+        return error

@@ -19,16 +19,16 @@ _WATCHDOG_TICKS = 4
 pack_command: Callable[[tuple[str | bytes | int, ...]], bytes] = cast(Any, hiredis.pack_command)
 
 
-class ReplyLost(Exception):
-    """The command left this process, and no reply will come."""
+class ReplyLost(Unavailable):
+    """The command left this process, and no reply will come. Whoever sent a write must say so instead."""
 
 
 class Pipe(asyncio.Protocol):
-    def __init__(self, transport: asyncio.Transport, label: str, timeout: float, owner: object) -> None:
-        """Takes over `transport`. `owner` opened it, and would close it if it were collected."""
-        self.is_open = True
-        self._owner = owner
-        self._transport = transport
+    _transport: asyncio.Transport
+
+    def __init__(self, label: str, timeout: float) -> None:
+        self.is_open = False
+        """Whether it takes new calls."""
         self._label = label
         self._timeout = timeout
         self._loop = asyncio.get_running_loop()
@@ -37,8 +37,16 @@ class Pipe(asyncio.Protocol):
         self._waiting: deque[tuple[asyncio.Future[Any], int]] = deque()
         self._partial: list[Any] = []
         self._silent_ticks = 0
-        self._watchdog = self._loop.call_later(timeout / _WATCHDOG_TICKS, self._watch)
-        transport.set_protocol(self)
+        self._watchdog: asyncio.TimerHandle | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._waiting)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self.is_open = True
+        self._watch()
 
     def send(self, packed: bytes, replies: int = 1) -> asyncio.Future[Any]:
         """The reply, or a list of them. An error reply is a `hiredis.ReplyError` value, not raised."""
@@ -51,11 +59,18 @@ class Pipe(asyncio.Protocol):
         self._waiting.append((future, replies))
         return future
 
+    def retire(self) -> None:
+        """Closes once the calls in flight have their replies."""
+        self.is_open = False
+        if not self._waiting:
+            self.close()
+
     def close(self, why: str = "closed") -> None:
-        if not self.is_open:
+        if self._watchdog is None:
             return
         self.is_open = False
         self._watchdog.cancel()
+        self._watchdog = None
         self._transport.abort()
         sent = len(self._waiting) - len(self._unsent)
         message = f"the connection to {self._label} {why}"
@@ -80,7 +95,9 @@ class Pipe(asyncio.Protocol):
                 if not future.done():
                     future.set_result(reply)
         except (hiredis.ProtocolError, IndexError):
-            self.close("sent something that was not asked for")
+            self.close("gave an answer that is not Redis's")
+        if not self.is_open:
+            self.retire()
 
     def eof_received(self) -> None:
         self.close("was closed by the server")

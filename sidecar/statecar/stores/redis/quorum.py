@@ -1,53 +1,56 @@
-"""How many replicas a strong write waits for."""
+"""How many replicas a strong write waits for, and the wait."""
 
-import re
-import time
+from collections.abc import Iterable
 
 from hiredis import ReplyError
 
-from statecar.errors import NotSupported, Unavailable
-from statecar.shared_call import SharedCall
+from statecar.errors import NotSupported, OutcomeUnknown, Unavailable
 from statecar.stores.redis.node import Node
-from statecar.stores.redis.pipe import pack_command
+from statecar.stores.redis.pipe import Pipe, pack_command
 from statecar.stores.redis.replies import translate
-
-_FRESH_FOR = 0.1
 
 
 class Quorum:
-    def __init__(self, node: Node, configured: int | None) -> None:
-        self.most_replicas_seen = 0
-        self.refresh = SharedCall(self._count_replicas)
-        self._node = node
-        self._configured = configured
-        self._online: int | None = None
-        self._counted_at = 0.0
+    def __init__(self, configured: int | None) -> None:
+        self.configured = configured
+        self.most_replicas_seen: dict[str, int] = {}
+        """By Cluster node id; otherwise there is one entry, with no name."""
 
-    async def replicas_needed(self) -> int:
-        """Refuses before anything is written if too few are connected."""
-        if self._configured == 0:
-            return 0
-        if time.monotonic() - self._counted_at > _FRESH_FOR:
-            await self.refresh()
-        if self._online is None and self._configured is None:
+    def observe(self, replicas: int, primary: str = "", heirs: Iterable[str] = ()) -> None:
+        """`heirs` are the nodes that may take the primary's place, and then need the same quorum."""
+        most = max(replicas, self.most_replicas_seen.get(primary, 0))
+        for member in (primary, *heirs):
+            self.most_replicas_seen[member] = max(most, self.most_replicas_seen.get(member, 0))
+
+    def needed(self, replication: dict[str, str], primary: str = "") -> int:
+        """Refuses, before anything is written, if too few are connected."""
+        if self.configured is not None:
+            needed = self.configured
+        elif replication or primary in self.most_replicas_seen:
+            needed = (self.most_replicas_seen.get(primary, 0) + 1) // 2  # with the primary, a majority
+        else:
             raise NotSupported("strong writes need the count of replicas: allow INFO, or set strongReplicas")
-        # With the primary, this many replicas are a majority.
-        needed = self._configured or (self.most_replicas_seen + 1) // 2
-        if self._online is not None and self._online < needed:
-            raise Unavailable(
-                f"a strong write needs {needed} Redis replicas, and {self._online} are connected"
-            )
+        online = sum("state=online" in replica for replica in replicas_in(replication))
+        if replication and online < needed:
+            raise Unavailable(f"a strong write needs {needed} Redis replicas, and {online} are connected")
         return needed
 
-    async def _count_replicas(self) -> None:
-        pipe = await self._node.shared_pipe()
-        info = await pipe.send(pack_command(("INFO", "replication")))
-        if isinstance(info, ReplyError):
-            if not str(info).startswith(("NOPERM", "ERR unknown command")):
-                raise translate(info)
-            self._online = None
-        else:
-            states = re.findall(rb"^slave\d+:.*?state=(\w+)", info, re.MULTILINE)
-            self._online = states.count(b"online")
-            self.most_replicas_seen = max(self.most_replicas_seen, len(states))
-        self._counted_at = time.monotonic()
+
+def replicas_in(replication: dict[str, str]) -> list[str]:
+    """From INFO. A backup tool shows there too, with port 0, and is no member."""
+    return [
+        line
+        for name, line in replication.items()
+        if name.removeprefix("slave").isdigit() and ",port=0," not in line
+    ]
+
+
+async def wait_for_replicas(node: Node, pipe: Pipe, needed: int) -> None:
+    try:
+        confirmed = await pipe.send(pack_command(("WAIT", needed, round(node.strong_timeout * 1000))))
+    except Unavailable as error:
+        raise OutcomeUnknown(f"the primary had the write, but {error} before replicas confirmed") from None
+    if isinstance(confirmed, ReplyError):
+        raise OutcomeUnknown(f"the primary had the write, but WAIT failed: {translate(confirmed)}")
+    if confirmed < needed:
+        raise OutcomeUnknown(f"the primary has the write, but {confirmed} of {needed} replicas confirmed it")

@@ -1,9 +1,17 @@
 -- Every save, delete and transaction. Redis never rolls back, so all checks come before the first write.
 -- Four arguments for each key: action, condition, expiry, value.
---   action:    "save", "create" (a save that also sets Dapr's first-write mark) or "delete"
+--   action:    "save", "create" (a save that also sets Dapr's first-write mark), "delete", or "erase"
+--              (a delete that reaches the replicas even if the key is absent, so that WAIT means something)
 --   condition: "" for none, "absent", or "=" and an ETag
 --   expiry:    "" to clear it, "keep", or seconds
 -- Returns the last new version, or {"conflict" or "foreign", position of the key}.
+
+-- Passes every check that Redis makes of a write, and then fails on its odd argument.
+local function refusal_to_write(key)
+  local probe = redis.pcall('HSET', key, '', '', '')
+  return not string.find(probe.err, 'wrong number') and probe
+end
+
 local versions = {}
 for i, key in ipairs(KEYS) do
   local version = redis.pcall('HGET', key, 'version')
@@ -12,12 +20,17 @@ for i, key in ipairs(KEYS) do
     return {'foreign', i}
   end
   if version then
-    if redis.call('HEXISTS', key, 'data') == 0 then return {'foreign', i} end
+    if not string.find(version, '^%d+$') or redis.call('HEXISTS', key, 'data') == 0 then
+      return {'foreign', i}
+    end
   elseif redis.call('EXISTS', key) == 1 then
     return {'foreign', i}
   end
   local condition = ARGV[4 * i - 2]
   if condition ~= '' and condition ~= (version and '=' .. version or 'absent') then
+    -- A demoted primary may be behind, so its word is no conflict.
+    local refusal = refusal_to_write(key)
+    if refusal and string.find(refusal.err, 'READONLY') then return refusal end
     return {'conflict', i}
   end
   versions[i] = version
@@ -26,25 +39,46 @@ end
 -- Versions follow the clock, so none comes back after a delete, an expiry, or writes lost in a failover.
 local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
-local written = ''
+local steps, written = {}, ''
 for i, key in ipairs(KEYS) do
   local action, expiry = ARGV[4 * i - 3], ARGV[4 * i - 1]
-  if action == 'delete' then
-    redis.call('DEL', key)
+  if action == 'delete' or action == 'erase' then
+    if action == 'erase' and not versions[i] then steps[#steps + 1] = {'HSET', key, 'data', ''} end
+    steps[#steps + 1] = {'DEL', key}
   else
     -- Lua counts exactly only up to 2^53.
     local old = tonumber(versions[i]) or 0
     written = string.format('%d', (old >= now and old < 2 ^ 53 - 1) and old + 1 or now)
-    if action == 'create' then
-      redis.call('HSET', key, 'data', ARGV[4 * i], 'version', written, 'first-write', '0')
-    else
-      redis.call('HSET', key, 'data', ARGV[4 * i], 'version', written)
-    end
+    local step = {'HSET', key, 'data', ARGV[4 * i], 'version', written}
+    if action == 'create' then step[7], step[8] = 'first-write', '0' end
+    steps[#steps + 1] = step
     if expiry == '' then
-      if versions[i] then redis.call('PERSIST', key) end
+      if versions[i] then steps[#steps + 1] = {'PERSIST', key} end
     elseif expiry ~= 'keep' then
-      redis.call('EXPIRE', key, expiry)
+      steps[#steps + 1] = {'EXPIRE', key, expiry}
     end
   end
 end
+
+-- An ACL may forbid any step. If it is the first, nothing is written; the others are checked now.
+-- rawget, because Redis 6 has no acl_check_cmd.
+local may_run = rawget(redis, 'acl_check_cmd')
+if not may_run and steps[2] then
+  local refusal = steps[1][1] == 'HSET' and refusal_to_write(steps[1][2])
+  if refusal then return refusal end
+  may_run = function(command, key, ...)
+    -- Tries the command in a form that changes nothing: no state key has this name.
+    local probe = command == 'HSET' and refusal_to_write(key)
+      or command ~= 'HSET' and redis.pcall(command, 'statecar\255probe', ...)
+    local message = type(probe) == 'table' and probe.err or ''
+    return not (string.find(message, "can't run this command") or string.find(message, 'Unknown Redis'))
+  end
+end
+for i = 2, #steps do
+  if not may_run(unpack(steps[i])) then
+    return {err = 'NOPERM this user may not run ' .. steps[i][1] .. ' on a key of this write'}
+  end
+end
+
+for _, step in ipairs(steps) do redis.call(unpack(step)) end
 return written

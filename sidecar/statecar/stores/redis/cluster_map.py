@@ -1,0 +1,74 @@
+"""Which Redis Cluster node holds each slot."""
+
+import asyncio
+import random
+
+from hiredis import ReplyError
+
+from statecar.errors import Misconfigured, StateError, Unavailable
+from statecar.stores.redis.cluster_layout import SLOTS, SlotRange, slot_ranges
+from statecar.stores.redis.connect import Dialer
+from statecar.stores.redis.node import Node, Nodes
+from statecar.stores.redis.pipe import pack_command
+from statecar.stores.redis.recent import Recent
+from statecar.stores.redis.replies import checked
+from statecar.stores.redis.settings import Address
+
+_NEXT_NODE_AFTER = 0.25
+
+
+class SlotMap:
+    def __init__(self, dialer: Dialer) -> None:
+        self.nodes = Nodes(dialer)
+        self.owners: list[Node | None] = [None] * SLOTS
+        self.primaries = Recent(self._load)
+        self._seeds = dialer.settings.addresses
+        self._ranges: list[SlotRange] = []
+
+    def close(self) -> None:
+        self.primaries.cancel()
+        self.nodes.close()
+
+    async def _load(self) -> list[Node]:
+        self._ranges = await self._ask_any_node()
+        self.owners = [None] * SLOTS
+        for span in self._ranges:
+            self.owners[span.first : span.last + 1] = [self.nodes[span.members[0]]] * (
+                span.last + 1 - span.first
+            )
+        self.nodes.forget_unnamed()
+        return [self.nodes[address] for address in {span.members[0] for span in self._ranges}]
+
+    async def _ask_any_node(self) -> list[SlotRange]:
+        """The seeds are never forgotten: every node may come back at a new address."""
+        primaries = list({span.members[0] for span in self._ranges})
+        random.shuffle(primaries)
+        replicas = [address for span in self._ranges for address in span.members[1:]]
+        unasked = list(dict.fromkeys([*primaries, *self._seeds, *replicas]))
+        asking: set[asyncio.Task[list[SlotRange] | StateError]] = set()
+        errors: list[StateError] = []
+        try:
+            while unasked or asking:
+                if unasked:
+                    asking.add(asyncio.create_task(self._ask(unasked.pop(0))))
+                done, asking = await asyncio.wait(
+                    asking, timeout=_NEXT_NODE_AFTER, return_when=asyncio.FIRST_COMPLETED
+                )
+                for task in done:
+                    if not isinstance(answer := task.result(), StateError):
+                        return answer
+                    errors.append(answer)
+        finally:
+            for task in asking:
+                task.cancel()
+        raise next((error for error in errors if isinstance(error, Misconfigured)), errors[0])
+
+    async def _ask(self, address: Address) -> list[SlotRange] | StateError:
+        try:
+            node = self.nodes[address]
+            reply = await node.send(pack_command(("CLUSTER", "SLOTS")))
+            if isinstance(reply, ReplyError) and "cluster support disabled" in str(reply):
+                return Misconfigured(f"{node.label} is not a Redis Cluster: remove redisType")
+            return slot_ranges(checked(reply), address) or Unavailable(f"{node.label} knows of no slots")
+        except StateError as error:
+            return error
