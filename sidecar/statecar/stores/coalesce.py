@@ -1,0 +1,109 @@
+"""Lets concurrent calls share one round trip.
+
+A call waits for no timer, and joins only a batch that has not left yet, so a read is never older than its
+call. A call that is cancelled before its batch leaves is not sent.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
+
+from statecar.errors import OutcomeUnknown, Unavailable
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_LANES = 4
+_MAX_BYTES = 2**19
+
+
+class BatchRefused(Exception):
+    """Nothing was written, and one item may be to blame: each caller should try on its own."""
+
+
+class _Call(Generic[Item, Result]):
+    __slots__ = ("batch", "future", "item", "key", "size", "task")
+
+    batch: "list[_Call[Item, Result]]"
+
+    def __init__(self, item: Item, key: str | None, size: int, future: asyncio.Future[Result]) -> None:
+        self.item, self.key, self.size, self.future = item, key, size, future
+        self.task: asyncio.Task[None] | None = None
+
+
+class Coalescer(Generic[Item, Result]):
+    def __init__(
+        self, send: Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]], max_items: int = 128
+    ) -> None:
+        """`send` returns a result or an error for each item, in order, and raises for the whole batch."""
+        self._send = send
+        self._max_items = max_items
+        self._queue: deque[_Call[Item, Result]] = deque()
+        self._lanes: set[asyncio.Task[None]] = set()
+        self._gathering = False
+
+    async def submit(self, item: Item, key: str | None = None, size: int = 0) -> Result:
+        """Writes give their `key`: two with the same one never share a batch."""
+        call: _Call[Item, Result] = _Call(item, key, size, asyncio.get_running_loop().create_future())
+        self._queue.append(call)
+        if not self._gathering:
+            self._open_lane()
+        try:
+            return await call.future
+        except asyncio.CancelledError:
+            # The callers' deadlines are what frees a lane from a server that has gone silent.
+            if call.task and all(other.future.cancelled() for other in call.batch):
+                call.task.cancel()
+            raise
+
+    def _open_lane(self) -> None:
+        if self._queue and not self._gathering and len(self._lanes) < _LANES:
+            self._gathering = True
+            lane = asyncio.create_task(self._carry())
+            self._lanes.add(lane)
+            lane.add_done_callback(self._lane_ended)
+
+    def _lane_ended(self, lane: asyncio.Task[None]) -> None:
+        self._lanes.discard(lane)
+        self._open_lane()
+
+    async def _carry(self) -> None:
+        self._gathering = False
+        if not (batch := self._take()):
+            return
+        self._open_lane()
+        results: Sequence[Result | Exception]
+        try:
+            results = await self._send([call.item for call in batch])
+        except asyncio.CancelledError:
+            results = [(Unavailable if c.key is None else OutcomeUnknown)("the store closed") for c in batch]
+        except Exception as error:
+            results = [error] * len(batch)
+        for call, result in zip(batch, results, strict=True):
+            call.task, call.batch = None, []  # a cycle would keep the values until the collector runs
+            if call.future.done():
+                continue
+            if isinstance(result, Exception):
+                call.future.set_exception(result)
+            else:
+                call.future.set_result(result)
+
+    def _take(self) -> list[_Call[Item, Result]]:
+        batch: list[_Call[Item, Result]] = []
+        repeats, keys, size, task = [], set(), 0, asyncio.current_task()
+        for _ in range(min(len(self._queue), self._max_items)):
+            if batch and size + self._queue[0].size > _MAX_BYTES:
+                break
+            call = self._queue.popleft()
+            if call.future.done():
+                continue
+            if call.key is not None and call.key in keys:
+                repeats.append(call)
+                continue
+            keys.add(call.key)
+            size += call.size
+            call.task, call.batch = task, batch
+            batch.append(call)
+        self._queue.extendleft(reversed(repeats))
+        return batch

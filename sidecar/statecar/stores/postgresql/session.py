@@ -1,0 +1,139 @@
+"""One connection.
+
+Statements are unnamed, and are parsed and run in one round trip. Nothing is left on the server's session,
+so a pooler may hand each transaction to a different one.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import asyncpg
+from asyncpg.prepared_stmt import PreparedStatement
+
+from statecar.errors import BadRequest, Misconfigured, StateError, StoreFailure, Throttled, Unavailable
+from statecar.stores.base import KeyPage, Record, Write
+from statecar.stores.contention import Contended
+from statecar.stores.postgresql.layout import Layout, WriteStatements
+from statecar.stores.sql import ReplyLost, Session, like_prefix
+
+_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+_READ_ONLY = "25006"
+_LARGE_BYTES = 2**18
+_BY_CLASS: dict[str, type[StateError]] = {
+    **dict.fromkeys(("22", "54"), BadRequest),
+    **dict.fromkeys(("25", "55", "57"), Unavailable),
+    "40": Contended,
+    **dict.fromkeys(("3F", "42"), Misconfigured),
+    "53": Throttled,
+}
+
+
+class PostgresSession(Session):
+    def __init__(self, connection: "asyncpg.Connection[asyncpg.Record]", layout: Layout) -> None:
+        self.connection = connection
+        self._layout = layout
+        self._described: dict[str, PreparedStatement[asyncpg.Record]] = {}
+        self._spoiled = False
+
+    @property
+    def is_usable(self) -> bool:
+        return not (self._spoiled or self.connection.is_closed() or self.connection.is_in_transaction())
+
+    async def close(self) -> None:
+        try:
+            # Gives the cancelling of an abandoned statement time to reach the server.
+            with contextlib.suppress(Exception):
+                await self.connection.close(timeout=2)
+        finally:
+            self.connection.terminate()
+
+    async def execute(self, statement: str) -> None:
+        try:
+            await self.connection.execute(statement)
+        except _FAILURES as error:
+            raise self._translate(error) from None
+
+    async def listen(self, channel: str, on_notice: Callable[[Any, int, str, object], None]) -> None:
+        try:
+            await self.connection.add_listener(channel, on_notice)
+        except _FAILURES as error:
+            raise self._translate(error) from None
+
+    async def fetch(self, query: str, *arguments: Any) -> Sequence[Any]:
+        try:
+            if (statement := self._described.get(query)) is None:
+                statement = self._described[query] = await self.connection.prepare(query, name="")
+            return await statement.fetch(*arguments)
+        except _FAILURES as error:
+            failure = self._translate(error)
+            unsent = statement is None and isinstance(failure, ReplyLost)
+            raise (Unavailable(str(failure)) if unsent else failure) from None
+
+    async def read(self, keys: Sequence[str]) -> list[Record | StateError | None]:
+        rows = await self.fetch(self._layout.select, [key for key in keys if "\0" not in key])
+        found = {row[0]: self._layout.decode(row) for row in rows}
+        return [found.get(key) for key in keys]
+
+    async def scan(self, prefix: str, cursor: str | None, limit: int) -> KeyPage:
+        if "\0" in (cursor or ""):
+            raise BadRequest("the token is malformed")
+        if "\0" in prefix:
+            return KeyPage([], None)
+        # With stale statistics, the planner would sort all of the prefix's keys for every page.
+        await self.execute("BEGIN; SET LOCAL enable_sort = off; SET LOCAL jit = off")
+        rows = await self.fetch(self._layout.keys, like_prefix(prefix), cursor or "", limit)
+        await self.execute("COMMIT")
+        return KeyPage([key for key, live in rows if live], rows[-1][0] if len(rows) == limit else None)
+
+    async def save(self, write: Write, value: bytes) -> str | None:
+        (row,), statements = await self._rows([write]), self._statements(write)
+        if write.etag is None:
+            query = statements.create if write.create_only else statements.upsert
+            saved = await self.fetch(query, *([column] for column in row))
+        elif "\0" in write.etag:
+            return None
+        else:
+            saved = await self.fetch(statements.update, *row, write.etag, write.kept_expiry is not None)
+        return saved[0][1] if saved else None
+
+    async def write_batch(self, writes: Sequence[Write]) -> list[str | None]:
+        """Writes of one kind and consistency, with different keys and no ETags. Each result is as `save`'s."""
+        statements = self._statements(writes[0])
+        if writes[0].value is None:
+            await self.fetch(statements.delete_batch, [write.key for write in writes])
+            return [""] * len(writes)
+        query = statements.create_batch if writes[0].create_only else statements.upsert_batch
+        # In key order, as transactions lock their rows.
+        etags = dict(await self.fetch(query, *zip(*sorted(await self._rows(writes)), strict=True)))
+        return [etags.get(write.key) for write in writes]
+
+    async def delete(self, write: Write) -> bool:
+        statements = self._statements(write)
+        if write.etag is None:
+            return bool(await self.fetch(statements.delete, write.key))
+        return "\0" not in write.etag and bool(await self.fetch(statements.delete_if, write.key, write.etag))
+
+    async def purge(self) -> int:
+        return len(await self.fetch(self._layout.purge))
+
+    async def _rows(self, writes: Sequence[Write]) -> list[tuple[Any, ...]]:
+        def encode() -> list[tuple[Any, ...]]:
+            return [(w.key, w.ttl, *self._layout.encode(w, w.value or b"")) for w in writes]
+
+        is_large = any(len(write.value or b"") > _LARGE_BYTES for write in writes)
+        return await asyncio.to_thread(encode) if is_large else encode()
+
+    def _statements(self, write: Write) -> WriteStatements:
+        return self._layout.strong if write.strong else self._layout.eventual
+
+    def _translate(self, error: Exception) -> Exception:
+        code = getattr(error, "sqlstate", None) or "08"
+        # Only a plain error proves a rollback: a fatal one can follow a commit.
+        if code.startswith(("08", "57P")) or getattr(error, "severity_en", None) in ("FATAL", "PANIC"):
+            self._spoiled = True
+            return ReplyLost(f"the connection to PostgreSQL was lost: {error}")
+        self._spoiled = code == _READ_ONLY  # after a failover, a new connection finds the new primary
+        # The detail is left out, as it can quote a value.
+        return _BY_CLASS.get(code[:2], StoreFailure)(f"PostgreSQL: {getattr(error, 'message', code)}")
