@@ -1,0 +1,33 @@
+from dataclasses import dataclass
+
+from statecar import text
+from statecar.stores.cloud_settings import AwsSettings
+from statecar.stores.settings import setting
+from statecar.stores.spec import Capabilities, StoreSpec
+
+MAX_KEY_BYTES = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class S3Settings(AwsSettings):
+    bucket: str = setting("bucket", locates=True)
+    path_style: bool = setting("forcePathStyle", default=False, parse=text.boolean)
+
+
+SPECS = (
+    StoreSpec(
+        title="AWS S3",
+        types=("state.aws.s3",),
+        settings=S3Settings,
+        driver="statecar.stores.s3.driver:S3Driver",
+        capabilities=Capabilities(
+            transactions=False,
+            ttl=False,
+            max_key_bytes=MAX_KEY_BYTES,
+            etag_gaps=frozenset({"same-value", "recreate"}),  # only for values that are not JSON
+        ),
+        tested_against="an emulator (moto)",
+        extra="aws",
+        in_dapr=False,
+    ),
+)
