@@ -18,6 +18,7 @@ from statecar.config import Config
 from statecar.definitions.default import default_source
 from statecar.definitions.folder import FolderSource
 from statecar.definitions.model import Source
+from statecar.grpc.server import serve_grpc
 from statecar.http.app import SidecarApp, probe_app
 from statecar.http.metrics_app import metrics_app
 from statecar.http.server import serve_http
@@ -32,12 +33,12 @@ async def run(config: Config, listeners: Listeners) -> int:
     child = Child(config, listeners) if config.command else None
     _handle_signals(sidecar, child)
     source = _source(config)
-    stop_serving = asyncio.Event()
+    stop_serving = sidecar.draining
     try:
         async with asyncio.TaskGroup() as tasks:
             background = [
                 tasks.create_task(source.run(sidecar.registry)),
-                tasks.create_task(_announce(sidecar, listeners)),
+                tasks.create_task(_announce(sidecar, describe(listeners.http), describe(listeners.grpc))),
             ]
             servers = [tasks.create_task(server) for server in _servers(sidecar, listeners, stop_serving)]
             status = await _with_child(sidecar, child) if child else await _until_stopped(sidecar)
@@ -71,7 +72,7 @@ def _servers(sidecar: Sidecar, listeners: Listeners, stop: asyncio.Event) -> lis
     api: ASGIApp = SidecarApp(sidecar)
     if config.allowed_origins:
         api = CORSMiddleware(api, config.allowed_origins, ["*"], ["*"], expose_headers=["etag"])
-    servers = [serve_http(api, listeners.http, config, stop)]
+    servers = [serve_http(api, listeners.http, config, stop), serve_grpc(sidecar, listeners.grpc, stop)]
     if listeners.public:
         servers.append(serve_http(probe_app(sidecar), listeners.public, config, stop))
     if listeners.metrics:
@@ -112,15 +113,15 @@ async def _with_child(sidecar: Sidecar, child: Child) -> int:
     return await running
 
 
-async def _announce(sidecar: Sidecar, listeners: Listeners) -> None:
+async def _announce(sidecar: Sidecar, http_address: str, grpc_address: str) -> None:
     await sidecar.registry.ready.wait()
     gc.freeze()  # what start-up made is never garbage, and scanning it again pauses calls
     config = sidecar.config
     log.info(
         "app %s is served at %s (HTTP) and %s (gRPC)",
         config.identity.app_id,
-        describe(listeners.http),
-        describe(listeners.grpc),
+        http_address,
+        grpc_address,
     )
     while not sidecar.app_is_up:
         with contextlib.suppress(OSError):

@@ -7,7 +7,7 @@ import pytest
 from tests.support.redis_server import RedisServer
 from tests.support.sidecar import Sidecar, component
 
-TRANSPORTS = {"http": "tests.support.api:HttpApi"}
+TRANSPORTS = {"http": "tests.support.api:HttpApi", "grpc": "tests.support.grpc_api:GrpcApi"}
 
 
 @pytest.fixture

@@ -14,14 +14,13 @@ needs_daprd = pytest.mark.skipif(not DAPRD, reason="set DAPRD to the path of a d
 
 
 def _configuration(features):
-    # The default name resolution announces the app to the network by mDNS.
-    resolution = {"component": "nameformat", "configuration": {"format": "{appid}.localhost"}}
     return {
         "apiVersion": "dapr.io/v1alpha1",
         "kind": "Configuration",
         "metadata": {"name": "loopback"},
         "spec": {
-            "nameResolution": resolution,
+            # The default announces the app by mDNS. This one is in every build, and only formats names.
+            "nameResolution": {"component": "kubernetes"},
             "features": [{"name": name, "enabled": True} for name in features],
         },
     }

@@ -1,0 +1,42 @@
+"""The table of unary methods, by the paths that clients call."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from statecar.api.sidecar import Sidecar
+
+M = TypeVar("M", bound=Message)
+
+CallHeaders = Mapping[bytes, bytes]
+Handler = Callable[[Sidecar, M, CallHeaders], Awaitable[Message | None]]
+"""Returns None for an empty reply."""
+
+DAPR_SERVICE = "dapr.proto.runtime.v1.Dapr"
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    request: type[Message]
+    handler: Handler[Any]
+    error_code: str
+    """Dapr's code for a failure of the call."""
+    needs_token: bool
+
+
+class Service:
+    def __init__(self, name: str, needs_token: bool = True) -> None:
+        self.methods: dict[str, Method] = {}
+        self._name = name
+        self._needs_token = needs_token
+
+    def add(
+        self, name: str, request: type[M], error_code: str = "ERR_INTERNAL"
+    ) -> Callable[[Handler[M]], Handler[M]]:
+        def register(handler: Handler[M]) -> Handler[M]:
+            self.methods[f"/{self._name}/{name}"] = Method(request, handler, error_code, self._needs_token)
+            return handler
+
+        return register

@@ -1,0 +1,43 @@
+"""Serves the gRPC application on h2corn, on sockets that are already bound."""
+
+import asyncio
+import socket
+
+import h2corn
+from h2corn import _lib
+
+from statecar.api.sidecar import Sidecar
+from statecar.grpc.app import GrpcApp
+
+_MAX_STREAMS = 1024
+
+
+async def serve_grpc(sidecar: Sidecar, sockets: list[socket.socket], stop: asyncio.Event) -> None:
+    """Returns after `stop`, once the calls in flight have finished."""
+    config = sidecar.config
+    options = h2corn.Config(
+        bind=tuple(f"fd://{each.fileno()}" for each in sockets),
+        grpc=True,
+        http1=False,  # which also keeps web pages out: no browser speaks HTTP/2 without TLS
+        lifespan="off",
+        access_log=False,
+        log_format="json",
+        date_header=False,
+        runtime_threads=1,
+        max_concurrent_streams=_MAX_STREAMS,
+        h2_max_header_list_size=config.max_header_bytes,
+        limit_request_fields=0,
+        # A client cannot tell a connection closed for idleness from a lost write.
+        timeout_keep_alive=0,
+        timeout_graceful_shutdown=config.graceful_seconds,
+    )
+    # No setting turns the banner off, and it would bypass the log's level and format.
+    _lib.emit_banner = lambda config, tls: None
+    server = h2corn.Server(GrpcApp(sidecar), options)
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(server.serve())
+        await server.wait_started()
+        await stop.wait()
+        for each in sockets:
+            each.close()  # h2corn has copies; these would go on taking connections while it drains
+        server.shutdown()

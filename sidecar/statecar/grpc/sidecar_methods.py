@@ -1,0 +1,24 @@
+"""Dapr's metadata and shutdown methods."""
+
+from statecar.api.sidecar import Sidecar
+from statecar.grpc import messages_pb2 as pb
+from statecar.grpc.methods import DAPR_SERVICE, CallHeaders, Service
+
+service = Service(DAPR_SERVICE)
+
+
+@service.add("GetMetadata", pb.Empty)
+async def get_metadata(sidecar: Sidecar, _request: pb.Empty, _headers: CallHeaders) -> pb.GetMetadataResponse:
+    from google.protobuf import json_format
+
+    return json_format.ParseDict(sidecar.metadata(), pb.GetMetadataResponse(), ignore_unknown_fields=True)
+
+
+@service.add("SetMetadata", pb.SetMetadataRequest)
+async def set_metadata(sidecar: Sidecar, request: pb.SetMetadataRequest, _headers: CallHeaders) -> None:
+    sidecar.set_attribute(request.key, request.value)
+
+
+@service.add("Shutdown", pb.Empty)
+async def shutdown(sidecar: Sidecar, _request: pb.Empty, _headers: CallHeaders) -> None:
+    sidecar.stopping.set()
