@@ -53,6 +53,16 @@ class Cluster(Topology):
             return node
         raise Unavailable(f"no Redis Cluster node serves slot {slot}")
 
+    async def primaries(self) -> list[Node]:
+        return await self._map.primaries.within(_MAP_FRESH_FOR)
+
+    async def group(self, keys: Sequence[str], strong: bool) -> dict[Node, Sequence[str]]:
+        groups: dict[Node, list[str]] = {}
+        for key in keys:
+            node = self._map.owners[slot_of(key)] or await self.node_for(key, strong)
+            groups.setdefault(node, []).append(key)
+        return dict(groups)
+
     async def confirm(self, node: Node) -> None:
         """A Cluster node that has lost a slot says so itself."""
 

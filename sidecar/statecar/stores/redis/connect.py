@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,9 +24,11 @@ class Dialer:
         host = f"[{address[0]}]" if ":" in address[0] else address[0]
         return f"{'Sentinel' if self.for_sentinels else 'Redis'} at {host}:{address[1]}"
 
-    async def connect(self, address: Address, extra_patience: float = 0) -> Pipe:
+    async def connect(
+        self, address: Address, extra_patience: float = 0, make: Callable[[str, float], Pipe] = Pipe
+    ) -> Pipe:
         label = self.describe(address)
-        pipe = Pipe(label, self.settings.read_timeout + extra_patience)
+        pipe = make(label, self.settings.read_timeout + extra_patience)
         try:
             async with asyncio.timeout(self.settings.dial_timeout):
                 await asyncio.get_running_loop().create_connection(lambda: pipe, *address, ssl=self.tls)

@@ -6,7 +6,7 @@ from typing import Self
 
 from statecar.errors import Conflict, OutcomeUnknown, StateError, Unavailable
 from statecar.stores.base import Driver, KeyPage, Read, Record, Write
-from statecar.stores.redis import reading, scanning, script
+from statecar.stores.redis import reading, scanning, script, tracking
 from statecar.stores.redis.cluster import Cluster
 from statecar.stores.redis.connect import Dialer
 from statecar.stores.redis.node import Node
@@ -24,9 +24,9 @@ class RedisDriver(Driver[RedisSettings]):
 
     def __init__(self, settings: RedisSettings) -> None:
         super().__init__(settings)
-        dialer = Dialer(settings, make_context(settings) if settings.tls else None)
+        self._dialer = Dialer(settings, make_context(settings) if settings.tls else None)
         kind = Sentinel if settings.failover else Cluster if settings.cluster else Single
-        self._topology: Topology = kind(dialer, Quorum(settings.strong_replicas))
+        self._topology: Topology = kind(self._dialer, Quorum(settings.strong_replicas))
 
     def inherit(self, previous: Self) -> None:
         self._topology.quorum.most_replicas_seen = previous._topology.quorum.most_replicas_seen
@@ -41,7 +41,7 @@ class RedisDriver(Driver[RedisSettings]):
         await self._topology.ping()
 
     async def get(self, key: str, read: Read) -> Record | None:
-        node = await self._topology.node_for(key, read.strong)
+        node = self._topology.only_node or await self._topology.node_for(key, read.strong)
         try:
             try:
                 record = reading.record(*await node.send(reading.get_commands(key), 2))
@@ -56,12 +56,13 @@ class RedisDriver(Driver[RedisSettings]):
         return record
 
     async def get_many(self, keys: Sequence[str], read: Read) -> list[Record | StateError | None]:
-        groups: dict[Node, list[str]] = {}
-        for key in keys:
-            groups.setdefault(await self._topology.node_for(key, read.strong), []).append(key)
+        groups = await self._topology.group(keys, read.strong) if keys else {}
+        if len(groups) == 1:
+            return await self._get_group(*groups.popitem(), read)
         found: dict[str, Record | StateError | None] = {}
-        for results in await asyncio.gather(*(self._get_group(*group, read) for group in groups.items())):
-            found |= results
+        results = await asyncio.gather(*(self._get_group(*group, read) for group in groups.items()))
+        for asked, answered in zip(groups.values(), results, strict=True):
+            found.update(zip(asked, answered, strict=True))
         return [found[key] for key in keys]
 
     async def save(self, write: Write, value: bytes) -> str:
@@ -77,14 +78,17 @@ class RedisDriver(Driver[RedisSettings]):
     async def scan(self, prefix: str, cursor: str | None, limit: int) -> KeyPage:
         return await scanning.scan(self._topology, prefix, cursor, limit)
 
+    async def changes(self, prefix: str, notify: tracking.Notify) -> None:
+        await tracking.report_changes(self._topology, self._dialer, prefix, notify)
+
     async def _get_group(
-        self, node: Node, keys: list[str], read: Read
-    ) -> dict[str, Record | StateError | None]:
-        async def get_alone(key: str) -> Record | StateError | None:
+        self, node: Node, keys: Sequence[str], read: Read
+    ) -> list[Record | StateError | None]:
+        async def get_alone(position: int) -> None:
             try:
-                return await self.get(key, read)
+                results[position] = await self.get(keys[position], read)
             except ForeignKey as error:
-                return error
+                results[position] = error
 
         try:
             results = await reading.get_many(node, keys)
@@ -92,17 +96,16 @@ class RedisDriver(Driver[RedisSettings]):
             results = await self._topology.recover(
                 error, node, keys[0], lambda node, _asking: reading.get_many(node, keys)
             )
-        found = dict(zip(keys, results, strict=True))
         if read.strong:
             await self._topology.confirm(node)
-        if unsettled := [key for key, result in found.items() if isinstance(result, StateError)]:
-            found.update(zip(unsettled, await asyncio.gather(*map(get_alone, unsettled)), strict=True))
-        return found
+        if unsettled := [at for at, result in enumerate(results) if isinstance(result, StateError)]:
+            await asyncio.gather(*map(get_alone, unsettled))
+        return results
 
     async def _write(self, writes: Sequence[Write], strong: bool) -> str:
         run = self._write_strongly if strong else script.run
         key = writes[0].key
-        node = await self._topology.node_for(key, True)
+        node = self._topology.only_node or await self._topology.node_for(key, True)
         try:
             return await run(node, writes, False)
         except Unavailable as error:

@@ -31,7 +31,7 @@ class Node:
         self._private: set[Pipe] = set()
         self._idle_since: dict[Pipe, float] = {}
         self._private_slots = asyncio.Semaphore(dialer.settings.pool_size or _DEFAULT_POOL_SIZE)
-        self._closed = False
+        self.is_closed = False
 
     def send(self, packed: bytes, replies: int = 1) -> Awaitable[Any]:
         """As `Pipe.send`, on the connection that all calls share."""
@@ -40,7 +40,7 @@ class Node:
             return pipe.send(packed, replies)
         return self._connect_and_send(packed, replies)
 
-    async def ask(self, *command: str | int) -> Any:
+    async def ask(self, *command: str | bytes | int) -> Any:
         return checked(await self.send(pack_command(command)))
 
     async def info(self, section: str) -> dict[str, str]:
@@ -89,7 +89,7 @@ class Node:
                 pipe.retire()
 
     def close(self) -> None:
-        self._closed = True
+        self.is_closed = True
         self._reconnect.cancel()
         self.drop_idle(0)
         for pipe in (self._shared, *self._private):
@@ -104,9 +104,9 @@ class Node:
         return self._shared
 
     async def _connect(self, private: bool) -> Pipe:
-        if not self._closed:
+        if not self.is_closed:
             pipe = await self._dialer.connect(self.address, self.strong_timeout if private else 0)
-            if not self._closed:
+            if not self.is_closed:
                 return pipe
             pipe.close()
         raise Unavailable(f"the connection to {self.label} closed")

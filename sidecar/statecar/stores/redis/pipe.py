@@ -1,7 +1,8 @@
 """One Redis connection that carries many calls at once.
 
 Commands queued in one turn of the event loop leave in one write, and replies come back in order. A call
-that is cancelled keeps its place in that order, so no reply can reach the wrong caller.
+that is cancelled keeps its place in that order, so no reply can reach the wrong caller. While the server
+is not reading, commands wait here, up to a limit, where they are still known not to have run.
 """
 
 import asyncio
@@ -11,8 +12,10 @@ from typing import Any, cast
 
 import hiredis
 
-from statecar.errors import Unavailable
+from statecar.errors import Throttled, Unavailable
 
+MAX_BACKLOG_BYTES = 32 * 2**20
+_BYTES_TO_TRACK_A_CALL = 256
 _WATCHDOG_TICKS = 4
 
 # hiredis's own annotation allows a tuple of one word only.
@@ -33,7 +36,10 @@ class Pipe(asyncio.Protocol):
         self._timeout = timeout
         self._loop = asyncio.get_running_loop()
         self._reader = hiredis.Reader()
+        self._next_reply: Callable[[], Any] = self._reader.gets
         self._unsent: list[bytes] = []
+        self._backlog = 0
+        self._paused = False
         self._waiting: deque[tuple[asyncio.Future[Any], int]] = deque()
         self._partial: list[Any] = []
         self._silent_ticks = 0
@@ -52,8 +58,11 @@ class Pipe(asyncio.Protocol):
         """The reply, or a list of them. An error reply is a `hiredis.ReplyError` value, not raised."""
         if not self.is_open:
             raise Unavailable(f"the connection to {self._label} closed")
+        if self._backlog > MAX_BACKLOG_BYTES:
+            raise Throttled(f"{self._label} is not keeping up: {MAX_BACKLOG_BYTES >> 20} MiB wait to be sent")
         if not self._unsent:
             self._loop.call_soon(self._flush)
+        self._backlog += len(packed) + _BYTES_TO_TRACK_A_CALL
         self._unsent.append(packed)
         future = self._loop.create_future()
         self._waiting.append((future, replies))
@@ -84,7 +93,7 @@ class Pipe(asyncio.Protocol):
         self._silent_ticks = 0
         self._reader.feed(data)
         try:
-            while (reply := self._reader.gets()) is not False:
+            while (reply := self._next_reply()) is not False:
                 future, replies = self._waiting[0]
                 if replies > 1:
                     self._partial.append(reply)
@@ -105,12 +114,27 @@ class Pipe(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.close("was lost")
 
+    def pause_writing(self) -> None:
+        self._paused = True
+
+    def resume_writing(self) -> None:
+        self._paused = False
+        # A write must not land long after its caller has given up.
+        held = [(packed, self._waiting.pop()) for packed in reversed(self._unsent)]
+        wanted = [(packed, call) for packed, call in reversed(held) if not call[0].done()]
+        self._unsent = [packed for packed, _ in wanted]
+        self._waiting.extend(call for _, call in wanted)
+        self._loop.call_soon(self._flush)
+
     def _flush(self) -> None:
         if self._transport.is_closing():
             self.close("was lost")
-        elif self._unsent:
+        elif not self._paused:
             packed, self._unsent = b"".join(self._unsent), []
             self._transport.write(packed)
+            self._backlog = self._transport.get_write_buffer_size() if self._paused else 0
+            if not self.is_open:
+                self.retire()
 
     def _watch(self) -> None:
         # Counting ticks, not time, keeps a paused process from blaming the server.

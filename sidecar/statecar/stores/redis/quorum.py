@@ -32,7 +32,10 @@ class Quorum:
             raise NotSupported("strong writes need the count of replicas: allow INFO, or set strongReplicas")
         online = sum("state=online" in replica for replica in replicas_in(replication))
         if replication and online < needed:
-            raise Unavailable(f"a strong write needs {needed} Redis replicas, and {online} are connected")
+            raise Unavailable(
+                f"a strong write needs {needed} Redis replicas, and {online} are connected; "
+                "if some have left for good, set strongReplicas"
+            )
         return needed
 
 

@@ -13,6 +13,8 @@ from statecar.stores.redis.pipe import pack_command
 from statecar.stores.redis.replies import ForeignKey, checked, error_code, translate
 
 ASKING = pack_command(("ASKING",))
+# HMGET and PTTL. Filling in a template takes half the time of packing them.
+_GET = b"*4\r\n$5\r\nHMGET\r\n$%d\r\n%b\r\n$4\r\ndata\r\n$7\r\nversion\r\n*2\r\n$4\r\nPTTL\r\n$%d\r\n%b\r\n"
 
 
 async def send_each(node: Node, commands: Sequence[tuple[str, ...]], asking: bool) -> list[Any]:
@@ -25,21 +27,18 @@ async def send_each(node: Node, commands: Sequence[tuple[str, ...]], asking: boo
 
 
 def get_commands(key: str) -> bytes:
-    return pack_command(("HGETALL", key)) + pack_command(("PTTL", key))
+    name = key.encode()
+    return _GET % (len(name), name, len(name), name)
 
 
 def record(fields: Any, remaining: Any) -> Record | None:
-    """From the replies to `get_commands`."""
+    """From the replies to `get_commands`. `ForeignKey` may also mean that the key was made between them."""
     if isinstance(fields, ReplyError):
         raise translate(fields)
-    if not fields:
-        return None
-    if len(fields) == 4 and fields[0] == b"data" and fields[2] == b"version":
-        data, version = fields[1], fields[3]
-    else:
-        entry = dict(zip(fields[::2], fields[1::2], strict=True))
-        data, version = entry.get(b"data"), entry.get(b"version", b"")
-    if data is None or not version.isdigit():
+    data, version = fields
+    if data is None or version is None or not version.isdigit():
+        if checked(remaining) == -2:
+            return None
         raise ForeignKey
     return Record(data, version.decode(), None if remaining == -1 else _expiry(remaining))
 
@@ -48,7 +47,10 @@ async def get_with_care(node: Node, key: str, asking: bool) -> Record | None:
     """For a key that has moved or is no hash. As in Dapr, a plain string is a value with no ETag."""
     fields, remaining = await send_each(node, [("HGETALL", key), ("PTTL", key)], asking)
     if not (isinstance(fields, ReplyError) and error_code(fields) == "WRONGTYPE"):
-        return record(fields, remaining)
+        if not checked(fields):
+            return None
+        entry = dict(zip(fields[::2], fields[1::2], strict=True))
+        return record((entry.get(b"data"), entry.get(b"version")), remaining)
     value, remaining = await send_each(node, [("GET", key), ("PTTL", key)], asking)
     if checked(value) is None:
         return None

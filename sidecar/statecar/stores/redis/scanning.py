@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import hashlib
 import re
+from itertools import starmap
+from typing import Any
 
 from statecar.errors import BadRequest, Unavailable
 from statecar.stores.base import KeyPage
@@ -14,6 +16,9 @@ from statecar.stores.redis.topology import Topology
 
 # The survey's fingerprint, the node's position in it, and that node's own cursor.
 _CURSOR = re.compile(r"([0-9a-f]{12})-([0-9]{1,5})-([0-9]{1,20})")
+# Redis serves nobody else during a step.
+_LONGEST_STEP = 2000
+_MOST_EXAMINED = 100_000
 
 
 async def scan(topology: Topology, prefix: str, cursor: str | None, limit: int) -> KeyPage:
@@ -26,15 +31,8 @@ async def scan(topology: Topology, prefix: str, cursor: str | None, limit: int) 
     if position >= len(nodes):
         raise BadRequest("the token is not one that this store gave")
 
-    node, pattern = nodes[position], re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
-    following, found = await node.ask("SCAN", place, "MATCH", pattern, "COUNT", limit, "TYPE", "hash")
-    names = []
-    for name in found:
-        with contextlib.suppress(UnicodeDecodeError):  # no state key
-            names.append(name.decode())
-    verdicts = await asyncio.gather(*(_is_entry(topology, node, name) for name in names))
-    keys = [name for name, is_entry in zip(names, verdicts, strict=True) if is_entry]
-
+    following, names = await _names(nodes[position], prefix, place.encode(), limit)
+    keys = await _entries_among(topology, nodes[position], names) if names else []
     if following == b"0":
         position += 1
     if position < len(nodes):
@@ -47,17 +45,48 @@ async def _survey(topology: Topology) -> tuple[list[Node], str]:
     return nodes, hashlib.sha256(description.encode()).hexdigest()[:12]
 
 
-async def _is_entry(topology: Topology, node: Node, key: str) -> bool:
-    async def attempt(node: Node, asking: bool) -> bool:
-        version, has_data = await send_each(
-            node, [("HGET", key, "version"), ("HEXISTS", key, "data")], asking
-        )
-        try:
-            return bool((checked(version) or b"").isdigit() and checked(has_data))
-        except ForeignKey:
-            return False
+async def _names(node: Node, prefix: str, place: bytes, limit: int) -> tuple[bytes, list[str]]:
+    """SCAN filters after it has counted, so a rare prefix takes more and longer steps to fill a page."""
+    pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
+    names: list[str] = []
+    examined, step = 0, min(limit, _LONGEST_STEP)
+    while True:
+        place, found = await node.ask("SCAN", place, "MATCH", pattern, "COUNT", step, "TYPE", "hash")
+        for name in found:
+            with contextlib.suppress(UnicodeDecodeError):  # no state key
+                names.append(name.decode())
+        examined += step
+        if place == b"0" or len(names) >= limit or examined >= _MOST_EXAMINED:
+            return place, names
+        step = min((limit - len(names)) * examined // (len(names) + 1) + 1, _LONGEST_STEP)
 
+
+async def _entries_among(topology: Topology, node: Node, names: list[str]) -> list[str]:
+    """Other programs' hashes are left out."""
+    replies = await send_each(node, [command for name in names for command in _probe(name)], False)
+    entries, moved = [], []
+    for name, version, has_data in zip(names, replies[::2], replies[1::2], strict=True):
+        try:
+            if _is_entry(version, has_data):
+                entries.append(name)
+        except Unavailable as error:
+            moved.append((name, error))
+
+    async def follow(name: str, error: Unavailable) -> list[str]:
+        async def attempt(node: Node, asking: bool) -> list[str]:
+            return [name] if _is_entry(*await send_each(node, _probe(name), asking)) else []
+
+        return await topology.recover(error, node, name, attempt)
+
+    return entries + [name for found in await asyncio.gather(*starmap(follow, moved)) for name in found]
+
+
+def _probe(key: str) -> list[tuple[str, ...]]:
+    return [("HGET", key, "version"), ("HEXISTS", key, "data")]
+
+
+def _is_entry(version: Any, has_data: Any) -> bool:
     try:
-        return await attempt(node, False)
-    except Unavailable as error:
-        return await topology.recover(error, node, key, attempt)
+        return bool((checked(version) or b"").isdigit() and checked(has_data))
+    except ForeignKey:
+        return False

@@ -1,8 +1,11 @@
 """Asks all the sentinels at once what they know of one primary."""
 
 import asyncio
+import math
+import time
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from hiredis import ReplyError
 
@@ -15,6 +18,7 @@ from statecar.stores.redis.settings import Address
 from statecar.text import quote
 
 _PATIENCE = 0.5
+_ROSTER_FRESH_FOR = 1.0
 _PROMOTED = (b"reconf_slaves", b"update_config")
 
 
@@ -40,6 +44,8 @@ class Poll:
         self._peers: list[Address] = []
         self._asking: dict[Address, asyncio.Task[Opinion | None]] = {}
         self._failing: set[Address] = set()
+        self._rosters: WeakKeyDictionary[Node, tuple[Any, ...]] = WeakKeyDictionary()
+        """When each sentinel last told its peers and its id, and those replies."""
 
     async def opinions(self, insist: bool) -> list[Opinion]:
         """A sentinel that was down or slow last time is asked, but holds nobody up unless `insist`."""
@@ -68,11 +74,16 @@ class Poll:
         return set(self._asking)
 
     async def _ask(self, node: Node) -> Opinion | None:
-        name = self._name
-        questions = [("MASTER", name), ("GET-MASTER-ADDR-BY-NAME", name), ("SENTINELS", name), ("MYID",)]
+        questions: list[tuple[str, ...]] = [("MASTER", self._name), ("GET-MASTER-ADDR-BY-NAME", self._name)]
+        asked_at, *roster = self._rosters.pop(node, (-math.inf,))
+        if time.monotonic() - asked_at > _ROSTER_FRESH_FOR:
+            asked_at, roster = time.monotonic(), []
+            questions += [("SENTINELS", self._name), ("MYID",)]
         try:
-            replies = await node.send(b"".join(pack_command(("SENTINEL", *words)) for words in questions), 4)
+            packed = b"".join(pack_command(("SENTINEL", *words)) for words in questions)
+            replies = [*await node.send(packed, len(questions)), *roster]
             opinion = self._read(node, *replies)
+            self._rosters[node] = asked_at, *replies[2:]
         except StateError as error:
             if node.address in self._seeds:
                 self.error = error

@@ -13,7 +13,7 @@ from statecar.stores.redis.topology import COUNT_FRESH_FOR, Topology
 class Single(Topology):
     def __init__(self, dialer: Dialer, quorum: Quorum) -> None:
         super().__init__(quorum)
-        self._node = Node(dialer.settings.addresses[0], dialer)
+        self._node = self.only_node = Node(dialer.settings.addresses[0], dialer)
 
     async def open(self) -> None:
         node = self._node

@@ -19,6 +19,9 @@ COUNT_FRESH_FOR = 0.1
 
 
 class Topology(ABC):
+    only_node: Node | None = None
+    """Where there is no choice, calls skip `node_for`."""
+
     def __init__(self, quorum: Quorum) -> None:
         self.quorum = quorum
 
@@ -34,6 +37,13 @@ class Topology(ABC):
     @abstractmethod
     async def confirm(self, node: Node) -> None:
         """After a strong call: raise `Unavailable` if another node may have become the primary."""
+
+    async def primaries(self) -> list[Node]:
+        return [await self.node_for("", False)]
+
+    async def group(self, keys: Sequence[str], strong: bool) -> dict[Node, Sequence[str]]:
+        """The keys of a bulk read, by the node to ask."""
+        return {await self.node_for("", strong): keys}
 
     async def ping(self) -> None:
         await self.check_up(await self.node_for("", False))

@@ -1,0 +1,143 @@
+import asyncio
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from statecar.errors import Misconfigured
+from statecar.state.service import ReadOptions
+from statecar.stores.redis.cluster_layout import slot_of
+from statecar.stores.redis.replies import CrossSlot
+from statecar.testing.conformance import StoreConformance, listed
+from statecar.testing.harness import STORE, Harness
+from tests.support.processes import wait_until
+from tests.support.redis_load import Counters, hears, open_redis, reports
+from tests.support.redis_server import RedisServer
+from tests.support.redis_topologies import Cluster, is_running
+
+KEYS = [f"k{n}" for n in range(12)]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    options = ("--appendonly", "yes", "--cluster-node-timeout", 600_000)
+    with Cluster(tmp_path_factory.mktemp("cluster"), *options, password="secret") as deployment:
+        yield deployment
+
+
+@pytest.fixture
+async def client(cluster):
+    for server in cluster.servers:
+        server.client.flushall()
+    async with open_redis(cluster.metadata, actorStateStore="true") as client:
+        yield client
+
+
+class TestConformance(StoreConformance):
+    @pytest.fixture
+    def harness(self, cluster, request, app_id):
+        def stop():
+            for server in cluster.servers:
+                server.stop()
+
+        def start():
+            for server in cluster.servers:
+                server.start()
+            cluster.settle()
+
+        # A hash tag puts a test's keys in one slot. Tests without transactions spread over the nodes.
+        tagged = any(word in request.node.name for word in ("transaction", "transfers", "expiry"))
+        metadata = cluster.metadata | ({"keyPrefix": f"{{{app_id}}}"} if tagged else {})
+        return Harness(type="state.redis", metadata=metadata, stop=stop, start=start, expiry_slack=0.1)
+
+
+@given(key=st.text("{}abé|", min_size=1, max_size=8))
+def test_slots_are_those_of_the_server(cluster, key):
+    assert slot_of(key) == cluster.slot(key)
+
+
+async def test_a_cross_slot_transaction_is_refused_before_any_write(client, cluster):
+    with pytest.raises(CrossSlot, match="hash tag"):
+        await client.transact(client.change("a", b"1"), client.change("b", b"1"))
+    with pytest.raises(CrossSlot, match="actor id"):
+        await client.service.transact_actor_state("Cart", "7", [client.change(key, b"1") for key in "ab"])
+    assert sum(server.client.dbsize() for server in cluster.servers) == 0
+
+    await client.transact(client.change("{order}a", b"1"), client.change("{order}b", b"2"))
+    await client.service.transact_actor_state("Cart", "{7}", [client.change(key, b"3") for key in "ab"])
+    assert await client.value("{order}b") == b"2"
+    assert (await client.service.get_actor_state("Cart", "{7}", "b")).value == b"3"
+
+
+async def test_mistakes_name_the_field(cluster, tmp_path):
+    with RedisServer(tmp_path) as single:
+        for metadata, advice in (
+            (cluster.metadata | {"redisType": "node"}, "set redisType to cluster"),
+            (cluster.metadata | {"redisDB": "1"}, "remove redisDB"),
+            ({"redisHost": single.address, "redisType": "cluster"}, "remove redisType"),
+        ):
+            with pytest.raises(Misconfigured, match=advice):
+                async with open_redis(metadata):
+                    pass
+
+
+def another(cluster, server):
+    return next(other for other in cluster.servers if other is not server)
+
+
+async def test_every_call_works_while_a_slot_is_half_moved(client, cluster):
+    keys = sorted(f"{{half}}{n}" for n in range(20))
+    await client.transact(*(client.change(key, b"1") for key in keys))
+    source = cluster.owner(slot := cluster.slot("half"))
+    with cluster.moving(slot, source, another(cluster, source)) as migrate:
+        migrate(10)
+        for key in keys:
+            await client.save(key, b"2", etag=(await client.get(key)).etag)
+        await client.save("{half}new", b"2", concurrency="first-write")
+        await client.delete("{half}new", consistency="strong")
+        found = await client.service.get_many(STORE, [*keys, "{half}new"], ReadOptions())
+        assert [record and record.value for record in found] == [b"2"] * 20 + [None]
+        assert await listed(client, "", 5) == keys
+        split = asyncio.ensure_future(client.transact(*(client.change(key, b"3") for key in keys)))
+        await asyncio.sleep(0.05)
+    await split
+    assert [await client.value(key) for key in keys] == [b"3"] * 20
+
+
+async def test_a_resharding_under_load_fails_no_call_and_hides_no_key(client, cluster):
+    def reshard():
+        for key in KEYS:
+            source = cluster.owner(slot := cluster.slot(f"app||{key}"))
+            with cluster.moving(slot, source, another(cluster, source)):
+                pass
+
+    async with Counters.rising(client, KEYS) as counters:
+        page = await client.store.driver.scan("app||", None, 100)
+        seen = set(page.keys)
+        await asyncio.to_thread(reshard)
+    assert not counters.errors
+    while page.cursor:
+        page = await client.store.driver.scan("app||", page.cursor, 100)
+        seen.update(page.keys)
+    assert seen == {f"app||{key}" for key in KEYS}
+
+
+async def test_no_strong_write_is_lost_when_the_only_seed_crashes(tmp_path):
+    with Cluster(tmp_path, replicas=1) as cluster:
+        seed = cluster.servers[0]
+
+        def crash_and_return():
+            seed.kill()
+            wait_until(lambda: is_running(cluster.owner(0)), 60, "the promotion")
+            seed.start()
+            cluster.settle()
+
+        async with (
+            open_redis(cluster.metadata) as client,
+            Counters.rising(client, KEYS, "strong") as counters,reports(client) as heard
+        ):
+            await asyncio.to_thread(crash_and_return)
+            await hears(heard, None)
+            await hears(heard, *(f"app||{key}" for key in KEYS))
+        assert counters.errors
+        assert cluster.owner(0) is not seed
