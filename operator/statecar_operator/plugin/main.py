@@ -1,0 +1,116 @@
+"""The `kubectl-statecar` command. It exits with 1 when something fails, and 2 for bad usage."""
+
+import argparse
+import sys
+
+import msgspec
+
+from statecar_operator.config import Config, SidecarDefaults
+from statecar_operator.plugin import inject
+
+
+def main(arguments: list[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    sys.exit(options.run(options))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="kubectl statecar", description="Inspect Statecar in a cluster.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    online = argparse.ArgumentParser(add_help=False)
+    online.add_argument("--kubeconfig", metavar="FILE")
+    online.add_argument("--context", metavar="NAME")
+    online.add_argument("-o", "--output", choices=("text", "json"), default="text")
+
+    check = commands.add_parser("check", parents=[online], help="find what is wrong, and name the fix")
+    check.set_defaults(run=_check)
+
+    status = commands.add_parser("status", parents=[online], help="show which pod serves which generation")
+    status.add_argument("-n", "--namespace", help="default: the context's")
+    status.add_argument("-A", "--all-namespaces", action="store_true")
+    status.set_defaults(run=_status)
+
+    preview = commands.add_parser("inject", help="show manifests with their sidecars, without a cluster")
+    source = preview.add_mutually_exclusive_group(required=True)
+    source.add_argument("file", nargs="?", help="YAML or JSON; - for standard input")
+    source.add_argument("-f", "--filename", help="the same, as kubectl spells it")
+    preview.add_argument("-o", "--output", choices=("yaml", "json"), default="yaml")
+    preview.add_argument("--image", default="statecar.local/statecar:dev", help="default: %(default)s")
+    preview.add_argument("--operator-namespace", default="statecar-system", help="default: %(default)s")
+    preview.add_argument("--beside-dapr", action="store_true", help="ignore dapr.io/enabled")
+    preview.set_defaults(run=_inject)
+    return parser
+
+
+def _check(options: argparse.Namespace) -> int:
+    # Imported here: the Kubernetes client is slow to load, and `inject` does not need it.
+    from statecar_operator.kube import ApiError
+    from statecar_operator.plugin import check
+    from statecar_operator.plugin.cluster import Cluster
+
+    try:
+        findings = check.check(Cluster(options.kubeconfig, options.context))
+    except ApiError as error:
+        findings = [
+            check.Finding("kubernetes", "failed", str(error), "choose a cluster that kubectl can reach")
+        ]
+    passed = all(finding.result != "failed" for finding in findings)
+    print(_json({"ok": passed, "findings": findings}) if options.output == "json" else check.render(findings))
+    return 0 if passed else 1
+
+
+def _status(options: argparse.Namespace) -> int:
+    from statecar_operator.kube import ApiError
+    from statecar_operator.plugin import status
+    from statecar_operator.plugin.cluster import Cluster
+
+    try:
+        cluster = Cluster(options.kubeconfig, options.context)
+        if not (install := cluster.install()):
+            return _fail("the operator is not installed: run kubectl statecar check")
+        reports, errors = status.replica_reports(cluster, install)
+        namespace = "" if options.all_namespaces else options.namespace or cluster.namespace
+        found = status.gather(cluster, list(reports.values()), errors, namespace)
+    except ApiError as error:
+        return _fail(str(error))
+    print(_json(found) if options.output == "json" else status.render(found))
+    return 1 if found.errors else 0
+
+
+def _inject(options: argparse.Namespace) -> int:
+    name = options.file or options.filename
+    config = Config(
+        name="statecar",
+        namespace=options.operator_namespace,
+        beside_dapr=options.beside_dapr,
+        sidecar=SidecarDefaults(image=options.image),
+    )
+    try:
+        with sys.stdin.buffer if name == "-" else open(name, "rb") as file:
+            manifests, notes = inject.preview(file.read(inject.MAX_BYTES + 1), config)
+    except OSError as error:
+        return _fail(f"{name}: {error.strerror}")
+    except inject.BadInput as error:
+        return _fail(f"{name}: {error}")
+    for note in notes:
+        print(note, file=sys.stderr)
+    if options.output == "yaml":
+        print(inject.as_yaml(manifests), end="")
+    else:
+        print(
+            _json(
+                manifests[0]
+                if len(manifests) == 1
+                else {"apiVersion": "v1", "kind": "List", "items": manifests}
+            )
+        )
+    return 0
+
+
+def _json(report: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(report)).decode()
+
+
+def _fail(message: str) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return 1

@@ -1,0 +1,99 @@
+"""`kubectl statecar status`: which pod serves which generation."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from statecar_operator.kube import ApiError, path
+from statecar_operator.names import INJECTED_LABEL, is_ready, key_of
+from statecar_operator.plugin.cluster import Cluster, Install
+from statecar_operator.report import ComponentReport, PodReport, ReplicaReport
+
+
+class Status(msgspec.Struct):
+    components: list[ComponentReport]
+    pods: list[PodReport]
+    disconnected: list[str]
+    """Injected pods that have a node and follow no replica, as namespace/name."""
+    errors: list[str]
+    """What could not be fetched."""
+
+
+def replica_reports(cluster: Cluster, install: Install) -> tuple[dict[str, ReplicaReport], list[str]]:
+    reports, errors = {}, []
+    for pod in install.pods:
+        try:
+            reports[pod["metadata"]["name"]] = cluster.report(pod)
+        except ApiError as error:
+            if is_ready(pod):  # one that is starting or leaving has nothing to say
+                errors.append(str(error))
+    if not reports and not errors:
+        errors.append("no replica of the operator is ready: run kubectl statecar check")
+    return reports, errors
+
+
+def gather(cluster: Cluster, reports: Sequence[ReplicaReport], errors: list[str], namespace: str) -> Status:
+    """The empty namespace stands for all."""
+    pods = {(pod.namespace, pod.name): pod for report in reports for pod in report.pods}
+    components = max(reports, key=lambda report: report.leading).components if reports else []
+    disconnected = [
+        "/".join(key_of(pod))
+        for pod in ([] if errors else cluster.items(path("pods", namespace), INJECTED_LABEL))
+        if key_of(pod) not in pods
+        and "deletionTimestamp" not in pod["metadata"]
+        and pod["spec"].get("nodeName")
+        and pod["status"].get("phase") in ("Pending", "Running")
+    ]
+    return Status(
+        sorted(
+            (component for component in components if namespace in ("", component.namespace)),
+            key=lambda component: (component.namespace, component.name),
+        ),
+        [pod for key, pod in sorted(pods.items()) if namespace in ("", key[0])],
+        disconnected,
+        errors,
+    )
+
+
+def render(status: Status) -> str:
+    components = [
+        ("NAMESPACE", "COMPONENT", "TYPE", "GENERATION", "READY", "SERVING", "REASON", "MESSAGE")
+    ] + [
+        (
+            c.namespace,
+            c.name,
+            c.type,
+            str(c.generation),
+            c.ready,
+            f"{c.serving}/{c.sidecars}",
+            c.reason,
+            c.message,
+        )
+        for c in status.components
+    ]
+    pods = [("NAMESPACE", "POD", "APP", "STORE", "SERVING", "WANTED", "PROBLEM")]
+    for pod in status.pods:
+        if not pod.stores:
+            pods.append((pod.namespace, pod.name, pod.app_id, "-", "-", "-", "no Component is in scope"))
+        for store in pod.stores:
+            problem = f"{store.problem.reason}: {store.problem.message}" if store.problem else ""
+            serving, wanted = str(store.serving_generation or "-"), str(store.wanted_generation)
+            note = problem or ("" if store.current else "loading")
+            pods.append((pod.namespace, pod.name, pod.app_id, store.name, serving, wanted, note))
+    sections = [
+        _table(components) if status.components else "No state Components.",
+        _table(pods) if status.pods else "No connected sidecars.",
+        "\n".join(f"Not connected: {pod}" for pod in status.disconnected),
+        "\n".join(f"Incomplete: {error}" for error in status.errors),
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def printable(text: str) -> str:
+    """Messages come from pods, and must not steer the reader's terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(printable("  ".join(map(str.ljust, row, widths))).rstrip() for row in rows)

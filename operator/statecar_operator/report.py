@@ -1,0 +1,42 @@
+"""What a replica tells `kubectl statecar`. It holds no metadata values."""
+
+import msgspec
+
+from statecar.definitions.model import Problem
+
+
+class PodStore(msgspec.Struct, frozen=True, rename="camel"):
+    name: str
+    wanted_generation: int
+    serving_generation: int | None
+    current: bool
+    """Whether it serves the newest definition, which a change of Secret renews without a new generation."""
+    problem: Problem | None
+
+
+class PodReport(msgspec.Struct, frozen=True, rename="camel"):
+    namespace: str
+    name: str
+    app_id: str
+    stores: list[PodStore]
+
+
+class ComponentReport(msgspec.Struct, frozen=True, rename="camel"):
+    namespace: str
+    name: str
+    type: str
+    generation: int
+    ready: str
+    reason: str
+    message: str
+    sidecars: int
+    serving: int
+
+
+class ReplicaReport(msgspec.Struct, frozen=True, rename="camel"):
+    leading: bool
+    hears_every_replica: bool
+    certificate: str
+    """The chain being served, in PEM."""
+    components: list[ComponentReport]
+    pods: list[PodReport]

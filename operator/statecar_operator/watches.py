@@ -1,0 +1,176 @@
+"""Feeds the directory from kopf's watches, and from a resync that repairs whatever they miss."""
+
+import asyncio
+import itertools
+import logging
+import threading
+import time
+from typing import Any
+
+import aiohttp
+import kopf
+import msgspec
+
+from statecar.definitions.wire import together
+from statecar_operator.config import Config
+from statecar_operator.directory import Directory
+from statecar_operator.kube import METADATA, METADATA_LIST, PAGE, ApiError, Kube, path
+from statecar_operator.names import INJECTED_LABEL, Manifest, key_of
+from statecar_operator.streams import Streams
+
+log = logging.getLogger(__name__)
+
+RESYNC_SECONDS = 60.0
+WATCH_SECONDS = 60
+STUCK_SECONDS = 300.0
+_WATCHED = ("components", "resiliencies", "secrets", "pods")
+
+
+class Watches:
+    def __init__(self, kube: Kube, config: Config, directory: Directory, streams: Streams) -> None:
+        self._kube = kube
+        self._config = config
+        self._directory = directory
+        self._streams = streams
+        self._renewed_at: dict[str, float] = {}
+        self._readable_since: dict[str, float] = {}
+
+    @property
+    def silence(self) -> float:
+        """Counts only while lists succeed: a restart cannot mend the API server, and loses what is proven."""
+        now = time.monotonic()
+        return max(
+            (
+                now - max(since, self._renewed_at.get(path(plural, scope), 0))
+                for scope, since in self._readable_since.items()
+                for plural in _WATCHED
+            ),
+            default=0,
+        )
+
+    async def first_lists(self) -> None:
+        while True:
+            try:
+                # kopf looks for the CRDs once, as it starts.
+                offered = await self._kube.call("GET", "/apis/dapr.io/v1alpha1")
+                if {"components", "resiliencies"} <= {resource["name"] for resource in offered["resources"]}:
+                    await self._resync()
+                    return
+                log.warning("waiting for the Component and Resiliency CRDs")
+            except ApiError as error:
+                log.warning("waiting for the CRDs and for permission to list them: %s", error)
+            await asyncio.sleep(1)
+
+    async def run(self) -> None:
+        # On the main thread kopf takes the signals, and on its way out it cancels every task on its loop.
+        # A thread of its own spares ours, and keeps a relist of many Secrets out of admission's queue.
+        stop = threading.Event()
+        operator = self._kopf(asyncio.get_running_loop(), stop)
+        try:
+            await together(asyncio.to_thread(asyncio.run, operator), self._keep_resyncing())
+        finally:
+            stop.set()
+        raise RuntimeError("kopf has stopped")
+
+    async def _keep_resyncing(self) -> None:
+        while True:
+            await asyncio.sleep(RESYNC_SECONDS)
+            try:
+                await self._resync()
+            except ApiError as error:
+                self._readable_since.clear()
+                log.warning("cannot resync: %s", error)
+
+    async def _resync(self) -> None:
+        for scope in self._config.scopes:
+            try:
+                await self._directory.resync(scope)
+                await self._revoke_departed_pods(scope)
+            except ApiError as error:
+                if error.status != 403 or not scope:
+                    raise
+                # A namespace takes its RoleBinding with it when deleted. The others must go on.
+                self._readable_since.pop(scope, None)
+                log.warning("no access to namespace %s: upgrade the chart to restore its RoleBinding", scope)
+            else:
+                self._readable_since.setdefault(scope, time.monotonic())
+
+    async def _revoke_departed_pods(self, scope: str) -> None:
+        followers = [sidecar.caller for sidecar in self._streams.sidecars()]
+        pods, _ = await self._kube.list(path("pods", scope), INJECTED_LABEL, METADATA_LIST)
+        present = {pod["metadata"]["uid"] for pod in pods}
+        for caller in followers:
+            if scope in ("", caller.namespace) and caller.uid not in present:
+                self._streams.revoke(caller.uid)
+
+    async def _kopf(self, home: asyncio.AbstractEventLoop, stop: threading.Event) -> None:
+        """Event handlers only: the other kinds put finalizers, or whole objects, on what they watch."""
+        registry = kopf.OperatorRegistry()
+
+        @kopf.on.login(registry=registry)
+        async def login(**_: Any) -> kopf.AiohttpSession:
+            return kopf.AiohttpSession(
+                server=self._kube.server, aiohttp_session=self._kube.new_session([self._shape_watch])
+            )
+
+        @kopf.on.event("dapr.io", "v1alpha1", "components", registry=registry)
+        async def component(event: kopf.RawEvent, **_: Any) -> None:
+            home.call_soon_threadsafe(self._directory.components.observe, _object(event), _deleted(event))
+
+        @kopf.on.event("dapr.io", "v1alpha1", "resiliencies", registry=registry)
+        async def resiliency(event: kopf.RawEvent, **_: Any) -> None:
+            home.call_soon_threadsafe(self._directory.resiliencies.observe, _object(event), _deleted(event))
+
+        @kopf.on.event("", "v1", "secrets", registry=registry)
+        async def secret(event: kopf.RawEvent, **_: Any) -> None:
+            home.call_soon_threadsafe(self._directory.secret_changed, key_of(_object(event)))
+
+        @kopf.on.event("", "v1", "pods", registry=registry)
+        async def pod(event: kopf.RawEvent, **_: Any) -> None:
+            if _deleted(event):
+                home.call_soon_threadsafe(self._streams.revoke, _object(event)["metadata"]["uid"])
+
+        await kopf.operator(
+            stop_flag=stop,
+            registry=registry,
+            settings=_kopf_settings(),
+            standalone=True,
+            clusterwide=not self._config.namespaces,
+            namespaces=self._config.namespaces,
+        )
+
+    async def _shape_watch(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """Asks for Secrets and pods without their content, and notes each watch that is renewed."""
+        watching = "watch" in request.url.query
+        if request.url.name in ("secrets", "pods"):
+            request.headers["Accept"] = METADATA if watching else METADATA_LIST
+        response = await send(request)
+        if watching and response.ok:
+            self._renewed_at[request.url.path] = time.monotonic()
+        return response
+
+
+def _object(event: kopf.RawEvent) -> Manifest:
+    # A copy, as kopf goes on using the event on its own thread.
+    return msgspec.json.decode(msgspec.json.encode(event["object"]), type=Manifest)
+
+
+def _deleted(event: kopf.RawEvent) -> bool:
+    return event["type"] == "DELETED"
+
+
+def _kopf_settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.scanning.disabled = True
+    settings.posting.enabled = False
+    settings.watching.label_selectors["", "v1", "pods"] = INJECTED_LABEL
+    settings.watching.chunk_size = PAGE
+    settings.watching.server_timeout = WATCH_SECONDS
+    settings.watching.client_timeout = WATCH_SECONDS + 10
+    settings.watching.connect_timeout = 5
+    settings.networking.request_timeout = 30
+    settings.networking.error_backoffs = itertools.repeat(3)
+    settings.queueing.idle_timeout = 0.1  # a worker for each listed Secret would linger otherwise
+    return settings

@@ -1,0 +1,34 @@
+"""Manifests and settings that the operator's tests share."""
+
+import base64
+
+from statecar_operator.config import Config, SidecarDefaults
+
+CONFIG = Config(
+    name="statecar",
+    namespace="statecar-system",
+    sidecar=SidecarDefaults(image="registry.example.com/statecar:1"),
+)
+TRUST = "(CA certificates)"
+
+
+def annotated_pod(more=None, **spec):
+    annotations = {"dapr.io/enabled": "true", "dapr.io/app-id": "orders"}
+    annotations |= {name if "/" in name else f"dapr.io/{name}": value for name, value in (more or {}).items()}
+    return {
+        "metadata": {"generateName": "orders-", "annotations": annotations},
+        "spec": {"containers": [{"name": "app", "image": "orders:1"}], **spec},
+    }
+
+
+def redis_component(name="statestore", host="redis:6379", secret="redis", **top_level):
+    metadata = [
+        {"name": "redisHost", "value": host},
+        {"name": "redisPassword", "secretKeyRef": {"name": secret, "key": "password"}},
+    ]
+    return {"metadata": {"name": name}, "spec": {"type": "state.redis", "metadata": metadata}, **top_level}
+
+
+def password_secret(password, name="redis"):
+    encoded = password if isinstance(password, bytes) else password.encode()
+    return {"metadata": {"name": name}, "data": {"password": base64.b64encode(encoded).decode()}}

@@ -1,0 +1,180 @@
+import argparse
+import copy
+from pathlib import Path
+
+import msgspec
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from statecar.cli import run
+from statecar_operator.injection.annotations import BadPod, amount
+from statecar_operator.injection.pod import inject, injected_app_id
+from tests.operator.golden_files import assert_matches
+from tests.operator.samples import CONFIG, TRUST, annotated_pod
+
+GOLDEN = Path(__file__).parent / "golden"
+INPUTS = sorted(GOLDEN.glob("*.in.yaml"))
+SIDECAR_FLAGS = argparse.ArgumentParser()
+run.add_arguments("run", SIDECAR_FLAGS)
+
+
+def sidecar(pod):
+    return inject(pod, CONFIG, TRUST)[0]["spec"]["initContainers"][0]
+
+
+@pytest.mark.parametrize("source", INPUTS, ids=lambda source: source.name)
+def test_injection_is_as_reviewed_pure_and_idempotent(source):
+    pod = yaml.safe_load(source.read_text())
+    injected, warnings = inject(pod, CONFIG, TRUST)
+    text = "".join(f"# warning: {warning}\n" for warning in warnings) + yaml.safe_dump(
+        injected, sort_keys=False
+    )
+    assert_matches(source.with_name(source.name.replace(".in.", ".out.")), text)
+    assert pod == yaml.safe_load(source.read_text())
+    assert inject(injected, CONFIG, TRUST) == (injected, [])
+
+
+@pytest.mark.parametrize(
+    ("annotations", "beside_dapr", "expected"),
+    [
+        ({"dapr.io/enabled": "TRUE"}, False, True),
+        ({"dapr.io/enabled": "yes"}, False, False),
+        ({"dapr.io/enabled": "true"}, True, False),
+        ({"statecar.io/enabled": "true"}, True, True),
+        ({"statecar.io/enabled": "false"}, False, False),
+    ],
+)
+def test_who_opts_in(annotations, beside_dapr, expected):
+    config = msgspec.structs.replace(CONFIG, beside_dapr=beside_dapr)
+    assert bool(injected_app_id(inject(annotated_pod(annotations), config, TRUST)[0])) is expected
+
+
+@pytest.mark.parametrize(
+    ("annotations", "spec", "fix"),
+    [
+        ({"app-id": ""}, {}, 'add an annotation such as dapr.io/app-id: "orders"'),
+        ({"app-id": "Orders.v2"}, {}, "lower-case letters"),
+        ({"app-id": "a" * 59}, {}, "at most 58"),
+        ({"statecar.io/app-idd": "x"}, {}, "did you mean statecar.io/app-id?"),
+        ({"log-level": "loud"}, {}, "dapr.io/log-level must be one of debug"),
+        ({"log-as-json": "maybe"}, {}, "true or false"),
+        ({"grpc-port": "70000"}, {}, "from 1 to 65535"),
+        ({"metrics-port": "3500"}, {}, "set dapr.io/metrics-port to another"),
+        ({"app-port": "9090"}, {}, "set statecar.io/metrics-port to another port"),
+        ({"sidecar-memory-limit": "256MB"}, {}, "such as 100m for CPU or 128Mi"),
+        ({"sidecar-memory-limit": "256m"}, {}, "such as 256Mi"),
+        ({"sidecar-cpu-request": "2", "sidecar-cpu-limit": "500m"}, {}, "lower dapr.io/sidecar-cpu-request"),
+        ({"env": "just-a-word"}, {}, "NAME=value"),
+        ({"env": "STATECAR_OPERATOR=elsewhere:1"}, {}, "remove STATECAR_OPERATOR"),
+        ({"env-from-secret": "A=Not_A_Secret"}, {}, "NAME=secret:key"),
+        ({"volume-mounts": "absent:/data"}, {}, "add it to the pod's volumes"),
+        ({"volume-mounts": "data:relative"}, {}, "absolute path"),
+        ({"sidecar-listen-addresses": "everywhere"}, {}, "IP addresses"),
+        ({}, {"volumes": [{"name": "statecar-scratch"}]}, "rename the volume statecar-scratch"),
+        ({}, {"hostNetwork": True}, "add the annotation statecar.io/api-token-secret"),
+        ({}, {"os": {"name": "windows"}}, "only on Linux"),
+    ],
+)
+def test_a_refusal_says_what_to_write(annotations, spec, fix):
+    with pytest.raises(BadPod) as refusal:
+        inject(annotated_pod(annotations, **spec), CONFIG, TRUST)
+    assert fix in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("annotations", "spec", "warning"),
+    [
+        ({"log-levl": "debug"}, {}, "did you mean dapr.io/log-level?"),
+        ({"api-token-secret": "api"}, {"hostNetwork": True}, "set dnsPolicy: ClusterFirstWithHostNet"),
+        (
+            {},
+            {"containers": [{"name": "app", "ports": [{"containerPort": 9090}]}]},
+            "statecar.io/metrics-port",
+        ),
+        ({}, {"containers": [{"name": "app"}, {"name": "istio-proxy"}]}, "not a native sidecar"),
+        ({}, {"containers": [{"name": "app"}, {"name": "daprd"}]}, "no sidecar was added"),
+    ],
+)
+def test_what_may_go_wrong_later_gets_a_warning(annotations, spec, warning):
+    [given_warning] = inject(annotated_pod(annotations, **spec), CONFIG, TRUST)[1]
+    assert warning in given_warning
+
+
+def test_the_sidecar_moves_behind_a_mesh_that_is_injected_later():
+    pod, _ = inject(annotated_pod(initContainers=[{"name": "migrate"}]), CONFIG, TRUST)
+    pod["spec"]["initContainers"].insert(1, {"name": "linkerd-proxy"})
+    order = [container["name"] for container in inject(pod, CONFIG, TRUST)[0]["spec"]["initContainers"]]
+    assert order == ["linkerd-proxy", "daprd", "migrate"]
+
+
+def test_a_default_gives_way_to_an_annotation():
+    assert (
+        sidecar(annotated_pod({"sidecar-memory-limit": "90Mi"}))["resources"]["requests"]["memory"] == "90Mi"
+    )
+    assert sidecar(annotated_pod({"sidecar-memory-request": "2Gi"}))["resources"]["limits"]["memory"] == "2Gi"
+
+
+NAMES = [name.partition("/")[2] for name in yaml.safe_load(INPUTS[0].read_text())["metadata"]["annotations"]]
+PIECES = [
+    *(
+        "0",
+        "1",
+        "-1",
+        "8080",
+        "9090",
+        "9" * 30,
+        "1e3",
+        "1e99",
+        ".",
+        "true",
+        "No",
+        "debug",
+        "orders",
+        "Mi",
+        "m",
+    ),
+    *(
+        "s",
+        "data",
+        ":",
+        "/",
+        "/data",
+        ",",
+        "=",
+        "A=",
+        " ",
+        "\n",
+        "\x00",
+        "127.0.0.1",
+        "[::1]",
+        "%",
+        "٣",
+        "--",
+    ),
+]
+VALUES = st.one_of(
+    st.sampled_from(PIECES), st.lists(st.sampled_from(PIECES), max_size=4).map("".join), st.text()
+)
+KEYS = st.builds("{}/{}".format, st.sampled_from(["dapr.io", "statecar.io"]), st.sampled_from(NAMES))
+
+
+@settings(max_examples=1000, derandomize=True, deadline=None, database=None)
+@given(st.dictionaries(KEYS.filter(lambda key: not key.endswith("/enabled")), VALUES, max_size=2))
+def test_any_annotations_give_a_sidecar_that_starts_or_a_refusal_that_names_one(annotations):
+    pod = annotated_pod(annotations, volumes=[{"name": "data"}])
+    before = copy.deepcopy(pod)
+    try:
+        injected, _ = inject(pod, CONFIG, TRUST)
+    except BadPod as refusal:
+        message = str(refusal)
+    else:
+        container = injected["spec"]["initContainers"][0]
+        assert SIDECAR_FLAGS.parse_args(container["args"]).app_id == injected_app_id(injected)
+        requests, limits = container["resources"]["requests"], container["resources"]["limits"]
+        assert all(amount(requests[name]) <= amount(limits[name]) for name in limits)
+        assert inject(injected, CONFIG, TRUST)[0] == injected
+        message = None
+    assert message is None or any(key.partition("/")[2] in message for key in annotations)
+    assert pod == before

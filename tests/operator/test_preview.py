@@ -1,0 +1,76 @@
+"""`kubectl statecar inject`."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from statecar_operator.injection.pod import injected_app_id
+from statecar_operator.plugin.main import main
+from tests.operator.samples import annotated_pod
+
+EXAMPLE = (Path(__file__).parents[2] / "examples/kubernetes/counter.yaml").read_text()
+
+
+@pytest.fixture
+def preview(tmp_path, capsys):
+    def preview(content, *options):
+        file = tmp_path / "app.yaml"
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        with pytest.raises(SystemExit) as ending:
+            main(["inject", str(file), *options])
+        return ending.value.code, *capsys.readouterr()
+
+    return preview
+
+
+def test_the_example_gets_its_sidecar_once(preview):
+    code, output, notes = preview(EXAMPLE)
+    assert (code, notes) == (0, "")
+    assert injected_app_id(yaml.safe_load(output)["spec"]["template"]) == "counter"
+    assert preview(output) == (0, output, "")
+    assert json.loads(preview(EXAMPLE, "-o", "json")[1]) == yaml.safe_load(output)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        EXAMPLE.replace("\n", "\r\n"),
+        "\ufeff" + EXAMPLE,
+        EXAMPLE.encode("utf-16"),
+        f"---\n{EXAMPLE}---\n# end\n",
+    ],
+    ids=["crlf", "bom", "utf-16", "empty documents"],
+)
+def test_how_the_file_was_saved_makes_no_difference(preview, saved):
+    assert preview(saved) == preview(EXAMPLE)
+
+
+def test_a_cron_job_in_a_list_is_injected_and_other_kinds_pass_unchanged(preview):
+    job = {"kind": "CronJob", "spec": {"jobTemplate": {"spec": {"template": annotated_pod()}}}}
+    settings = {"kind": "ConfigMap", "data": {"date": "2026-01-02", "answer": "y", "size": "1e3"}}
+    _, output, _ = preview(json.dumps({"kind": "List", "items": [job, settings]}))
+    job, same = yaml.safe_load(output)["items"]
+    assert injected_app_id(job["spec"]["jobTemplate"]["spec"]["template"]) == "orders"
+    assert same == settings
+    assert "answer: 'y'" in output
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "holds no manifests"),
+        ("just words", "it has no kind"),
+        ("kind: [", "not valid YAML"),
+        ("kind: Pod\nsize: !!int many", "not valid YAML"),
+        ("kind: Pod\nspec: {containers: 3}", "$.spec.containers"),
+        ("kind: List\nitems: &again [*again]", "nested too deeply"),
+        (EXAMPLE.replace('"true"', "true"), "put the value of the annotation statecar.io/enabled in quotes"),
+        (EXAMPLE.replace("app-id: counter", "app-id: Counter"), "Deployment counter: the annotation"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(preview, content, cause):
+    code, output, error = preview(content)
+    assert (code, output) == (1, "")
+    assert cause in error
