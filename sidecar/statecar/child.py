@@ -6,11 +6,13 @@ import logging
 import os
 
 from statecar.config import Config
-from statecar.listeners import Listeners, port_of
+from statecar.listeners import Listeners, describe, port_of
 
 log = logging.getLogger(__name__)
 
 _NOT_STARTED = 127
+# Inherited, these would lead the app to some other sidecar: SDKs prefer an endpoint to a port.
+_SIDECAR_ADDRESSES = ("DAPR_HTTP_ENDPOINT", "DAPR_GRPC_ENDPOINT", "DAPR_HTTP_PORT", "DAPR_GRPC_PORT")
 
 
 class Child:
@@ -18,6 +20,7 @@ class Child:
         self._config = config
         self._listeners = listeners
         self._process: asyncio.subprocess.Process | None = None
+        self._early_signal: int | None = None
 
     async def run(self) -> int:
         """The exit status, as a shell would give it."""
@@ -28,6 +31,8 @@ class Child:
         except OSError as error:
             log.error("cannot start %s: %s", self._config.command[0], error.strerror)
             return _NOT_STARTED
+        if self._early_signal:
+            self.send(self._early_signal)
         status = await self._process.wait()
         return status if status >= 0 else 128 - status
 
@@ -36,7 +41,9 @@ class Child:
         return self._process is not None
 
     def send(self, signal_number: int) -> None:
-        if self._process and self._process.returncode is None:
+        if not self._process:
+            self._early_signal = signal_number
+        elif self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 self._process.send_signal(signal_number)
 
@@ -50,8 +57,7 @@ class Child:
             "DAPR_GRPC_PORT": port_of(listeners.grpc),
             "DAPR_METRICS_PORT": port_of(listeners.metrics),
         }
-        # SDKs prefer an endpoint to a port, and an inherited one would lead to some other sidecar.
-        inherited = {
-            k: v for k, v in os.environ.items() if k not in ("DAPR_HTTP_ENDPOINT", "DAPR_GRPC_ENDPOINT")
-        }
+        if config.socket_folder:
+            added["DAPR_GRPC_ENDPOINT"] = f"unix://{describe(listeners.grpc)}"
+        inherited = {name: value for name, value in os.environ.items() if name not in _SIDECAR_ADDRESSES}
         return inherited | {name: str(value) for name, value in added.items() if value is not None}

@@ -18,6 +18,9 @@ class Config:
     http_port: int = 3500
     grpc_port: int = 50001
     public_port: int | None = None
+    public_addresses: tuple[str, ...] = ()
+    metrics_addresses: tuple[str, ...] = ()
+    """These two default to the API's addresses, and in Kubernetes to all."""
     metrics_enabled: bool = True
     metrics_port: int | None = None
     """None is 9090, if that is free."""

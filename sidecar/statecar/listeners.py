@@ -35,7 +35,9 @@ def port_of(sockets: Sequence[socket.socket]) -> int | None:
 
 def describe(sockets: Sequence[socket.socket]) -> str:
     address = sockets[0].getsockname()
-    return address if isinstance(address, str) else f"{address[0]}:{address[1]}"
+    if isinstance(address, str):
+        return address
+    return f"[{address[0]}]:{address[1]}" if ":" in address[0] else f"{address[0]}:{address[1]}"
 
 
 def bind(config: Config) -> Listeners:
@@ -50,14 +52,13 @@ def bind(config: Config) -> Listeners:
     else:
         http = _bind_port(config.listen_addresses, config.http_port, "--dapr-http-port")
         grpc = _bind_port(config.listen_addresses, config.grpc_port, "--dapr-grpc-port")
-    public = (
-        [] if config.public_port is None else _bind_port(reachable, config.public_port, "--dapr-public-port")
-    )
-    metrics = []
+    public, metrics = [], []
+    if config.public_port is not None:
+        public = _bind_port(config.public_addresses or reachable, config.public_port, "--dapr-public-port")
     if config.metrics_enabled:
         try:
             port = _DEFAULT_METRICS_PORT if config.metrics_port is None else config.metrics_port
-            metrics = _bind_port(reachable, port, "--metrics-port")
+            metrics = _bind_port(config.metrics_addresses or reachable, port, "--metrics-port")
         except CannotListen as error:
             if config.metrics_port is not None:
                 raise
@@ -76,6 +77,8 @@ def _bind_port(hosts: Sequence[str], port: int, flag: str) -> list[socket.socket
         except OSError as error:
             no_ipv6 = error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL) and host in (LOOPBACK[1], "::")
             if not (no_ipv6 and len(hosts) > 1):
+                for each in bound:
+                    each.close()
                 raise CannotListen(
                     f"cannot listen on port {port} of {host}; change {flag}: {error.strerror}"
                 ) from None

@@ -5,6 +5,7 @@ import logging
 import socket
 import sys
 from datetime import UTC, datetime
+from typing import TextIO
 
 from statecar import __version__
 
@@ -26,7 +27,7 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        level, message = record.levelname.lower(), super().format(record)
+        level, message = record.levelname.lower().replace("critical", "fatal"), super().format(record)
         if self._as_json:
             return json.dumps(
                 {"time": time, "level": level, "scope": record.name, "msg": message, **self._fixed}
@@ -34,12 +35,13 @@ class _Formatter(logging.Formatter):
         return f"{time} {level:<7} " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
 
 
-def configure(app_id: str, level: str, as_json: bool) -> None:
-    handler = logging.StreamHandler(sys.stdout)
+def configure(app_id: str, level: str, as_json: bool, file: TextIO | None = None) -> None:
+    handler = logging.StreamHandler(file or sys.stdout)
     handler.setFormatter(_Formatter(app_id, as_json))
     # Database clients log addresses, credentials and values, and their failures reach ours as exceptions.
     handler.addFilter(
         lambda record: record.name.startswith(("statecar", "uvicorn", "asyncio", "opentelemetry"))
     )
+    logging.captureWarnings(True)
     logging.basicConfig(level=max(LEVELS[level], logging.WARNING), handlers=[handler], force=True)
     logging.getLogger("statecar").setLevel(LEVELS[level])

@@ -1,6 +1,7 @@
 """One server span for each call, exported over OTLP. Spans hold no key and no value."""
 
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -14,6 +15,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 if TYPE_CHECKING:
     from statecar.tracing import Export
+
+_FLUSH_SECONDS = 3.0
 
 
 class Call:
@@ -32,6 +35,7 @@ class Call:
 class Spans:
     def __init__(self, app_id: str, export: "Export") -> None:
         self._provider = TracerProvider(
+            shutdown_on_exit=False,
             sampler=None if export.sampling_rate is None else ParentBasedTraceIdRatio(export.sampling_rate),
             resource=Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME") or app_id}),
         )
@@ -44,20 +48,28 @@ class Spans:
         """Continues the caller's trace, or starts one."""
         carrier = {"traceparent": traceparent.decode("latin-1"), "tracestate": tracestate.decode("latin-1")}
         with self._tracer.start_as_current_span(
-            name, self._propagator.extract(carrier), SpanKind.SERVER, record_exception=False
+            name,
+            self._propagator.extract(carrier),
+            SpanKind.SERVER,
+            record_exception=False,
+            set_status_on_exception=False,
         ) as span:
-            self._propagator.inject(carrier)
-            yield Call(span, carrier["traceparent"].encode())
+            outgoing: dict[str, str] = {}
+            self._propagator.inject(outgoing)
+            yield Call(span, outgoing.get("traceparent", "").encode())
 
     def close(self) -> None:
-        self._provider.shutdown()
+        """A collector that is down must not hold up the exit."""
+        flush = threading.Thread(target=self._provider.shutdown, daemon=True)
+        flush.start()
+        flush.join(_FLUSH_SECONDS)
 
 
 def _exporter(export: "Export") -> SpanExporter:
     if export.over_grpc:
         from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
 
-        return over_grpc.OTLPSpanExporter(export.endpoint)
+        return over_grpc.OTLPSpanExporter(export.endpoint, headers=export.headers)
     from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
 
-    return over_http.OTLPSpanExporter(export.endpoint)
+    return over_http.OTLPSpanExporter(export.endpoint, headers=export.headers)

@@ -37,9 +37,9 @@ def integer(text: str) -> int:
 
 def duration(text: str, bare_unit: str = "s") -> float:
     """Seconds, from Go's syntax (`1h30m`) or a bare number of `bare_unit`."""
-    word = text.strip()
+    word = text.strip().replace("\N{GREEK SMALL LETTER MU}", "\N{MICRO SIGN}")
     sign = -1 if word.startswith("-") else 1
-    word = word.removeprefix("-")
+    word = word.removeprefix("-" if sign < 0 else "+")
     if re.fullmatch(_NUMBER, word):
         word += bare_unit
     if not _DURATION.fullmatch(word):

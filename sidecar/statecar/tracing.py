@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ import msgspec
 
 from statecar.definitions.manifests import ManifestError, read_documents, read_file
 from statecar.errors import Misconfigured
+from statecar.text import is_true
 
 if TYPE_CHECKING:
     from statecar.spans import Spans
@@ -21,8 +22,14 @@ log = logging.getLogger(__name__)
 _TRACEPARENT = re.compile(rb"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 
+class _Header(msgspec.Struct):
+    name: str
+    value: str
+
+
 class _Otel(msgspec.Struct, rename="camel"):
-    endpoint_address: str
+    endpoint_address: str = ""
+    headers: list[str | _Header] | None = None
     protocol: str = "grpc"
     is_secure: bool = True
 
@@ -33,12 +40,18 @@ class _Tracing(msgspec.Struct, rename="camel"):
     zipkin: object = None
 
 
+class _Spec(msgspec.Struct):
+    tracing: _Tracing | None = None
+    api: object = None
+
+
 @dataclass(frozen=True)
 class Export:
     """None leaves a choice to OpenTelemetry's own environment variables."""
 
     over_grpc: bool
     endpoint: str | None = None
+    headers: dict[str, str] | None = field(default=None, repr=False)
     sampling_rate: float | None = None
 
 
@@ -48,9 +61,12 @@ def is_traceparent(header: bytes) -> bool:
 
 def start_tracing(app_id: str, configuration: Path | None) -> "Spans | None":
     """None, and nothing imported, unless an endpoint is configured."""
-    export = _from_environment(os.environ) or (_from_configuration(configuration) if configuration else None)
-    if not export:
+    tracing = _read_tracing(configuration) if configuration else None
+    export = _from_environment(os.environ) or (_from_otel(tracing.otel) if tracing else None)
+    if not export or is_true(os.environ.get("OTEL_SDK_DISABLED", "")):
         return None
+    if tracing:
+        export = replace(export, sampling_rate=min(max(0, tracing.sampling_rate), 1))
     try:
         from statecar.spans import Spans
 
@@ -69,22 +85,28 @@ def _from_environment(environment: Mapping[str, str]) -> Export | None:
     return Export(over_grpc=not read("PROTOCOL").startswith("http")) if read("ENDPOINT") else None
 
 
-def _from_configuration(path: Path) -> Export | None:
+def _read_tracing(path: Path) -> _Tracing | None:
     try:
-        specs = [
-            doc.get("spec") for doc in read_documents(read_file(path)) if doc.get("kind") == "Configuration"
-        ]
-        written = next((spec.get("tracing") for spec in specs if isinstance(spec, dict)), None)
-        tracing = msgspec.convert(written or {}, _Tracing, strict=False)
+        documents = [doc for doc in read_documents(read_file(path)) if doc.get("kind") == "Configuration"]
+        spec = msgspec.convert(documents[0].get("spec") or {} if documents else {}, _Spec, strict=False)
     except (OSError, ManifestError, msgspec.ValidationError) as error:
         raise Misconfigured(f"cannot read --config {path}: {error}") from None
-    if not (otel := tracing.otel):
-        if tracing.zipkin:
-            log.warning(
-                "spec.tracing.zipkin is not supported, so no traces are exported: use spec.tracing.otel"
-            )
+    if spec.api:
+        log.warning("--config: spec.api is not supported, so every state call is allowed")
+    if spec.tracing and spec.tracing.zipkin and not spec.tracing.otel:
+        log.warning("--config: spec.tracing.zipkin is not supported: use spec.tracing.otel")
+    return spec.tracing
+
+
+def _from_otel(otel: _Otel | None) -> Export | None:
+    if not (otel and otel.endpoint_address):
         return None
-    over_grpc = otel.protocol.lower() != "http"
+    over_grpc = not otel.protocol.lower().startswith("http")
     scheme = "" if "://" in otel.endpoint_address else "https://" if otel.is_secure else "http://"
-    endpoint = scheme + otel.endpoint_address + ("" if over_grpc else "/v1/traces")
-    return Export(over_grpc, endpoint, min(max(tracing.sampling_rate, 0), 1))
+    base = scheme + otel.endpoint_address.rstrip("/").removesuffix("/v1/traces")
+    pairs = (
+        each.partition("=")[::2] if isinstance(each, str) else (each.name, each.value)
+        for each in otel.headers or ()
+    )
+    headers = {name.strip().lower(): value.strip() for name, value in pairs}
+    return Export(over_grpc, base if over_grpc else f"{base}/v1/traces", headers or None)

@@ -22,12 +22,20 @@ _IGNORED_VALUES = (
     *("placement-host-address", "scheduler-host-address", "actors-service", "reminders-service"),
     *("app-protocol", "app-max-concurrency", "app-health-check-path", "app-health-probe-interval"),
     *("app-health-probe-timeout", "app-health-threshold", "profile-port"),
-    *("dapr-internal-grpc-port", "dapr-internal-grpc-listen-address"),
+    *("dapr-internal-grpc-port", "dapr-internal-grpc-listen-address", "disable-init-endpoints"),
+    *(
+        "scheduler-job-streams",
+        "actors-disseminate-timeout",
+        "sentry-address",
+        "sentry-request-jwt-audiences",
+    ),
+    *("control-plane-address", "control-plane-namespace", "control-plane-trust-domain"),
 )
 _IGNORED_SWITCHES = (
     "enable-profiling",
     "enable-app-health-check",
     "app-ssl",
+    "enable-mtls",
     "disable-builtin-k8s-secret-store",
 )
 
@@ -58,6 +66,19 @@ def _size(written: str) -> int:
     if (size := text.size(written)) <= 0:
         raise ValueError("must be more than 0")
     return size
+
+
+def _hosts(written: str) -> tuple[str, ...]:
+    return tuple(host.strip("[]") for host in text.comma_list(written))
+
+
+def _optional_port(written: str) -> int | None:
+    """Compose files pass an empty text for a variable that is not set, and daprd takes it."""
+    return _port(written) if written else None
+
+
+def _optional_path(written: str) -> Path | None:
+    return Path(written).expanduser().absolute() if written else None
 
 
 def add_arguments(_name: str, parser: argparse.ArgumentParser) -> None:
@@ -92,27 +113,32 @@ def add_arguments(_name: str, parser: argparse.ArgumentParser) -> None:
     port("--dapr-public-port", meaning="serves health and metadata with no token")
     port("--metrics-port", "-M", meaning="default: 9090")
     switch("--enable-metrics", True, "default: true")
+    add("--dapr-listen-addresses", type=_hosts, metavar="LIST", help="default: loopback")
+    for name in ("--dapr-public-listen-address", "--metrics-listen-address"):
+        add(name, type=_hosts, default=(), metavar="HOST", help="default: those of the API")
     add(
-        "--dapr-listen-addresses",
-        type=text.comma_list,
-        default=LOOPBACK,
-        metavar="LIST",
-        help="default: loopback",
-    )
-    add(
-        "--unix-domain-socket", "-u", type=Path, metavar="FOLDER", help="serve on sockets there, not on ports"
+        "--unix-domain-socket",
+        "-u",
+        type=_optional_path,
+        metavar="FOLDER",
+        help="serve on sockets there, not on ports",
     )
     add("--allowed-origins", type=text.comma_list, default=(), metavar="LIST", help="web pages that may call")
     add("--max-body-size", type=_typed(_size), metavar="SIZE", help="default: 4Mi")
     add("--read-buffer-size", type=_typed(_size), metavar="SIZE", help="raises the 64Ki limit on headers")
     add("--dapr-http-max-request-size", type=int, default=-1, help=argparse.SUPPRESS)
     add("--dapr-http-read-buffer-size", type=int, default=-1, help=argparse.SUPPRESS)
-    port("--app-port", "-p", meaning="/v1.0/healthz waits for the app to listen there")
+    add("--app-port", "-p", type=_typed(_optional_port), metavar="PORT", help="/v1.0/healthz waits for it")
     add("--app-channel-address", default=Config.app_address, metavar="HOST")
     add(
-        "--config", "-c", type=Path, metavar="FILE", help="a Dapr Configuration, read for its tracing section"
+        "--config",
+        "-c",
+        type=_optional_path,
+        metavar="FILE",
+        help="a Dapr Configuration, read for its tracing section",
     )
     add("--log-level", type=str.lower, choices=logs.LEVELS, default="info")
+    add("--log-file", type=argparse.FileType("a", encoding="utf-8"), metavar="FILE", help="default: stdout")
     switch("--log-as-json", False, "one JSON object a line")
     switch("--enable-api-logging", False, "log each call's route and status")
     add("--dapr-graceful-shutdown-seconds", type=int, default=-1, metavar="N", help="default: 5")
@@ -134,7 +160,7 @@ def execute(options: argparse.Namespace) -> int:
     identity = Identity(
         options.app_id or "app", os.environ.get("NAMESPACE", ""), os.environ.get("POD_NAME", "")
     )
-    logs.configure(identity.app_id, options.log_level, options.log_as_json)
+    logs.configure(identity.app_id, options.log_level, options.log_as_json, options.log_file)
     try:
         config = _config(options, identity)
         bound = listeners.bind(config)
@@ -165,7 +191,9 @@ def _config(options: argparse.Namespace, identity: Identity) -> Config:
         identity=identity,
         in_kubernetes=in_kubernetes,
         resource_paths=folders,
-        listen_addresses=tuple(host.strip("[]") for host in options.dapr_listen_addresses) or LOOPBACK,
+        listen_addresses=options.dapr_listen_addresses or LOOPBACK,
+        public_addresses=options.dapr_public_listen_address,
+        metrics_addresses=options.metrics_listen_address,
         http_port=options.dapr_http_port,
         grpc_port=options.dapr_grpc_port,
         public_port=options.dapr_public_port,

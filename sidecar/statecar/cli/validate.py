@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import dataclasses
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -79,31 +80,38 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _files(path: Path) -> list[Path]:
-    return sorted(filter(is_manifest_file, path.rglob("*"))) if path.is_dir() else [path]
+    if not path.is_dir():
+        return [path]
+    return sorted(
+        file
+        for file in filter(is_manifest_file, path.rglob("*"))
+        if not any(part.startswith(".") for part in file.relative_to(path).parts)
+    )
 
 
 def _check(resources: Iterable[Resource]) -> Iterator[Finding]:
-    earlier: list[tuple[Resource, Definition]] = []
+    # Who holds each name, and the role of actor store. Sibling folders are often different environments.
+    holders: defaultdict[tuple[Path, str, str], dict[str | None, Resource]] = defaultdict(dict)
     for resource in resources:
         if resource.kind == "Resiliency":
             yield from _check_resiliency(resource)
         elif is_state_component(resource.manifest):
             definition = define(resource.manifest, _AbsentSecrets(), generation=0, revision=0)
             yield from _check_component(resource, definition)
-            for other, other_definition in earlier:
-                if _meet_in_one_app(resource, other):
-                    if other.name == resource.name:
-                        yield _at(resource, "error", f"the name is also used at {other.where}")
-                    elif claims_actor_store(definition) and claims_actor_store(other_definition):
-                        yield _at(resource, "error", f"actorStateStore is also set at {other.where}")
-            earlier.append((resource, definition))
+            place = (resource.path.parent, resource.namespace)
+            if other := _claim(holders[*place, resource.name], resource):
+                yield _at(resource, "error", f"the name is also used at {other.where}")
+            elif claims_actor_store(definition) and (other := _claim(holders[*place, ""], resource)):
+                yield _at(resource, "error", f"actorStateStore is also set at {other.where}")
 
 
-def _meet_in_one_app(first: Resource, second: Resource) -> bool:
-    """Sibling folders often hold the same names for different environments."""
-    ours, theirs = first.manifest.get("scopes"), second.manifest.get("scopes")
-    same_place = (first.path.parent, first.namespace) == (second.path.parent, second.namespace)
-    return same_place and (not ours or not theirs or bool({*ours} & {*theirs}))
+def _claim(holders: dict[str | None, Resource], resource: Resource) -> Resource | None:
+    """Returns an earlier holder that some app also sees. `holders` is by app id, with None for all apps."""
+    scopes = resource.manifest.get("scopes")
+    rival = next((holders[app] for app in ((None, *scopes) if scopes else holders) if app in holders), None)
+    for app in scopes or [None]:
+        holders.setdefault(app, resource)
+    return rival
 
 
 def _check_resiliency(resource: Resource) -> Iterator[Finding]:

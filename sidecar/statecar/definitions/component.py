@@ -107,6 +107,7 @@ def define(manifest: Mapping[str, Any], secrets: Secrets, *, generation: int, re
     for name, item in {item.name.strip().lower(): item for item in component.spec.metadata or ()}.items():
         metadata[name] = _as_text(item.value)
         try:
+            _refuse_a_bare_placeholder(item.value)
             if item.env_ref and not metadata[name]:
                 secret_names[name] = ""
                 if (value := secrets.environment(item.env_ref)) is None:
@@ -137,6 +138,13 @@ def clean_secret(value: str) -> str:
         with contextlib.suppress(msgspec.DecodeError):
             return msgspec.json.decode(value, type=str)
     return value
+
+
+def _refuse_a_bare_placeholder(value: Any) -> None:
+    """YAML reads {appID} as a mapping, which as a keyPrefix would put every app's keys together."""
+    for placeholder in ("appID", "namespace", "podName", "uuid"):
+        if value == {placeholder: None}:
+            raise Misconfigured(f'put the placeholder in quotes: "{{{placeholder}}}"')
 
 
 def _item_names(manifest: Mapping[str, Any]) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from statecar.definitions.folder import FolderSource
 from statecar.definitions.model import Assignment, Definition, Sink, Snapshot, Source
+from statecar.definitions.resources import is_manifest_file
 from statecar.identity import Identity
 
 log = logging.getLogger(__name__)
@@ -25,9 +26,16 @@ class _SqliteSource:
 
 def default_source(identity: Identity) -> Source:
     for folder in (Path("components").absolute(), Path.home() / ".dapr" / "components"):
-        if folder.is_dir():
+        if folder.is_dir() and _is_for_manifests(folder):
             log.info("loading Components from %s", folder)
             return FolderSource([folder], identity)
     _DATABASE.parent.mkdir(mode=0o700, exist_ok=True)
+    (_DATABASE.parent / ".gitignore").write_text("*\n")
     log.info('no components folder: serving the SQLite store "statestore" from %s', _DATABASE.absolute())
     return _SqliteSource()
+
+
+def _is_for_manifests(folder: Path) -> bool:
+    """A web project keeps its source in ./components. An empty one may be a volume that is yet to fill."""
+    visible = [path for path in folder.iterdir() if not path.name.startswith(".")]
+    return not visible or any(map(is_manifest_file, visible))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -33,23 +34,37 @@ class FolderSource:
         self._last_good: dict[Path, list[Resource]] = {}
         self._definitions: dict[str, Definition] = {}
         self._secret_files: _Contents = {}
+        self._parsed: dict[Path, tuple[bytes | str, list[Resource] | str]] = {}
 
     async def run(self, sink: Sink) -> None:
-        applied = self._read_manifests()
-        sink.apply(self._snapshot(applied))
+        """Reads and parses on a thread, so that neither a slow disk nor a large file holds up calls."""
+        applied = await asyncio.to_thread(self._read_manifests)
+        sink.apply(await asyncio.to_thread(self._snapshot, applied))
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            seen = self._read_manifests(), _read_all(self._secret_files)
+            seen = await asyncio.to_thread(self._look)
             if seen == (applied, self._secret_files):
                 continue
             # An editor empties or moves a file before it writes it, so act only on what stays put.
-            shrunk = any(len(seen[0].get(path, b"")) < len(content) for path, content in applied.items())
-            await asyncio.sleep(
-                _SETTLE_BEFORE_REMOVAL if shrunk and self._drops_a_name(seen[0]) else _SETTLE_SECONDS
-            )
-            if seen == (self._read_manifests(), _read_all(self._secret_files)):
+            removes = await asyncio.to_thread(self._drops_a_name, seen[0])
+            await asyncio.sleep(_SETTLE_BEFORE_REMOVAL if removes else _SETTLE_SECONDS)
+            if seen == await asyncio.to_thread(self._look):
                 applied = seen[0]
-                sink.apply(self._snapshot(applied))
+                sink.apply(await asyncio.to_thread(self._snapshot, applied))
+
+    def _look(self) -> tuple[_Contents, _Contents]:
+        return self._read_manifests(), _read_all(self._secret_files)
+
+    def _parse(self, contents: _Contents) -> dict[Path, list[Resource] | str]:
+        """Only the files that changed are parsed again."""
+        known = self._parsed
+        self._parsed = {
+            path: known[path]
+            if path in known and known[path][0] == content
+            else (content, _parse(path, content))
+            for path, content in contents.items()
+        }
+        return {path: found for path, (_, found) in self._parsed.items()}
 
     def _read_manifests(self) -> _Contents:
         contents: _Contents = {}
@@ -64,8 +79,8 @@ class FolderSource:
         before = {(resource.kind, resource.name) for found in self._last_good.values() for resource in found}
         after = {
             (resource.kind, resource.name)
-            for path, content in contents.items()
-            if isinstance(found := _parse(path, content), list)
+            for found in self._parse(contents).values()
+            if isinstance(found, list)
             for resource in found
         }
         return not before <= after
@@ -73,8 +88,8 @@ class FolderSource:
     def _snapshot(self, contents: _Contents) -> Snapshot:
         self._last_good = {path: self._last_good.get(path, []) for path in contents}
         broken: dict[Path, str] = {}
-        for path, content in contents.items():
-            if isinstance(found := _parse(path, content), list):
+        for path, found in self._parse(contents).items():
+            if isinstance(found, list):
                 self._last_good[path] = found
             else:
                 broken[path] = found
@@ -103,11 +118,15 @@ class FolderSource:
         if len(found) > 1:
             places = " and ".join(resource.where for resource in found)
             problem = Problem("DuplicateName", f"it is defined at {places}: remove or rename one")
-            definition = msgspec.structs.replace(definition, problem=problem)
         elif found[0].path in broken:
-            definition = msgspec.structs.replace(
-                definition, problem=Problem("InvalidManifest", broken[found[0].path])
-            )
+            problem = Problem("InvalidManifest", broken[found[0].path])
+        else:
+            problem = None
+        if problem:
+            # The edit that does not load may be the one that was to turn encryption on.
+            encrypts = any(_mentions_a_key(self._parsed[each.path][0], each.name) for each in found)
+            names = ({"primaryencryptionkey": ""} if encrypts else {}) | definition.secret_names
+            definition = msgspec.structs.replace(definition, problem=problem, secret_names=names)
         return previous if previous and previous.opens_the_same_store(definition) else definition
 
     def _applies(self, resource: Resource) -> bool:
@@ -128,6 +147,14 @@ def secret_stores(components: Iterable[Resource]) -> dict[str, dict[str, object]
         for resource in components
         if component_type(resource.manifest).lower().startswith("secretstores.")
     }
+
+
+def _mentions_a_key(content: bytes | str, store: str) -> bool:
+    """Judged from the text, as the YAML may not parse."""
+    text = content if isinstance(content, str) else content.decode(errors="replace")
+    named = re.compile(rf"""name["']?:[ \t]*["']?{re.escape(store)}(?![\w.-])""")
+    documents = re.split(r"(?m)^---", re.sub(r"(?m)(?:^|[ \t])#.*", "", text))
+    return any("primaryencryptionkey" in each.lower() and named.search(each) for each in documents)
 
 
 def _read_all(paths: Iterable[Path]) -> _Contents:

@@ -75,6 +75,8 @@ class LocalSecrets:
             cause = str(error)
         except (UnicodeError, RecursionError):
             cause = "it is not plain JSON text"
+        except (ValueError, RuntimeError):  # a NUL, or ~ before the name of no user
+            cause = "it is not a valid path"
         raise Misconfigured(f"cannot read secretsFile {quote(settings.path)}: {cause}", "MissingSecret")
 
 

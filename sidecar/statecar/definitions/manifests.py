@@ -57,7 +57,13 @@ class _Loader(yaml.SafeLoader):
     def as_typed(self, node: yaml.ScalarNode) -> str:
         return self.construct_scalar(node)
 
-    def located_mapping(self, node: yaml.MappingNode) -> Located:
+    def whole_text(self, node: yaml.ScalarNode) -> str:
+        """JSON writes an emoji as two escapes, which PyYAML leaves as halves."""
+        return self.construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
+
+    def located_mapping(self, node: yaml.Node) -> Located:
+        if not isinstance(node, yaml.MappingNode):
+            raise ValueError
         own_keys = [key for key, _ in node.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"]
         seen: set[str] = set()
         for key in own_keys:
@@ -80,6 +86,9 @@ def _children(node: yaml.Node) -> list[yaml.Node]:
 
 
 _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.located_mapping)
+_Loader.add_constructor("tag:yaml.org,2002:str", _Loader.whole_text)
+for _tag in ("binary", "omap", "pairs", "set"):  # no manifest can hold these
+    del _Loader.yaml_constructors[f"tag:yaml.org,2002:{_tag}"]
 # These stay as typed: the password 012345 is not octal, and 12:30 is not 750.
 for _tag in ("int", "float", "timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.as_typed)
@@ -101,13 +110,15 @@ def read_documents(content: bytes) -> list[Located]:
         problem = re.sub(r" ?(['\"])(?!<|\\t').{2,}\1", "", error.problem or "")
         if "\\t" in problem:
             problem = "found a tab; indent with spaces"
+        elif "\N{NO-BREAK SPACE}".encode() in content:
+            problem += "; the file has no-break spaces, as text copied from a web page does: replace them"
         raise ManifestError(
             f"not valid YAML: {problem}", error.problem_mark.line + 1 if error.problem_mark else 1
         ) from None
     except yaml.YAMLError:
         raise ManifestError("not valid YAML: save it as UTF-8 text, with no control characters") from None
-    except (KeyError, ValueError):
-        raise ManifestError("not valid YAML: a value does not fit its !! tag") from None
+    except (KeyError, ValueError, OverflowError):
+        raise ManifestError("not valid YAML: a value has a bad escape, or does not fit its !! tag") from None
 
 
 def _manifests(document: Any) -> Iterator[Located]:

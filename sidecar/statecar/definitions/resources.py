@@ -1,9 +1,12 @@
 """Sorts the manifests of a file into those that Statecar reads."""
 
 import difflib
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
+from statecar.definitions.component import component_type, is_state_component
+from statecar.definitions.field_names import fold_all, fold_head
 from statecar.definitions.manifests import Located, ManifestError, read_documents
 from statecar.text import quote
 
@@ -44,10 +47,11 @@ def read_resources(path: Path, content: bytes) -> list[Resource]:
 
 
 def _is_ours(manifest: Located) -> bool:
+    fold_head(manifest)
     kind, api_version = str(manifest.get("kind") or ""), str(manifest.get("apiVersion") or "")
     if kind not in _OUR_KINDS:
-        nearest = difflib.get_close_matches(kind.capitalize(), _OUR_KINDS, n=1, cutoff=0.6)
-        if "dapr" in api_version.lower() and kind != "Configuration" and (nearest or not kind):
+        nearest = difflib.get_close_matches(_plain(kind).capitalize(), _OUR_KINDS, n=1, cutoff=0.6)
+        if "dapr" in _plain(api_version).lower() and kind != "Configuration" and (nearest or not kind):
             raise ManifestError(
                 f"kind {quote(kind)} is unknown: write {(nearest or _OUR_KINDS)[0]}", manifest.line
             )
@@ -58,11 +62,18 @@ def _is_ours(manifest: Located) -> bool:
         if api_version.startswith("kustomize."):
             return False
         raise ManifestError(f"a {kind}'s apiVersion must be {API_VERSION}", manifest.line)
+    is_used = is_state_component(manifest) or component_type(manifest).lower().startswith("secretstores.")
+    fold_all(manifest, refuse_typos=is_used)
     metadata, scopes = manifest.get("metadata"), manifest.get("scopes")
     if not (isinstance(metadata, dict) and isinstance(metadata.get("name"), str) and metadata["name"]):
         raise ManifestError(f"the {kind} needs a metadata.name", manifest.line)
     if scopes and not (isinstance(scopes, list) and all(isinstance(scope, str) for scope in scopes)):
         raise ManifestError("scopes must be a list of app ids", manifest.line)
-    if isinstance(manifest.get("spec"), dict) and "scopes" in manifest["spec"]:
-        raise ManifestError("move scopes out of spec, to the top level", manifest["spec"].line)
+    for parent in ("metadata", "spec"):
+        if isinstance(part := manifest.get(parent), Located) and "scopes" in part:
+            raise ManifestError(f"move scopes out of {parent}, to the top level", part.line)
     return True
+
+
+def _plain(word: str) -> str:
+    return unicodedata.normalize("NFKC", word)

@@ -20,11 +20,18 @@ class Guard:
         self._origins = {origin.encode() for origin in config.allowed_origins}
         self._any_origin = b"*" in self._origins
         self._allowed_hosts = {urlsplit(origin).hostname for origin in config.allowed_origins}
-        self._checks_host = not self._any_origin and set(config.listen_addresses) <= {*LOOPBACK, "localhost"}
+        # No browser reaches a Unix socket, whose clients make up a host name.
+        self._checks_host = not config.socket_folder and {*config.listen_addresses} <= {
+            *LOOPBACK,
+            "localhost",
+        }
 
     def refusal(self, path: str, headers: dict[bytes, bytes]) -> Reply | None:
         if not self._any_origin and self._is_foreign_page(headers):
-            message = "requests from a web page of another origin are refused: list it in --allowed-origins"
+            message = (
+                "requests from a web page of another origin, or for a public host name, are refused: "
+                "call localhost, or list the origin in --allowed-origins"
+            )
             return error_reply(403, "ERR_ORIGIN_NOT_ALLOWED", message)
         if not self._accepts_token(headers.get(b"dapr-api-token", b"")) and path not in _NO_TOKEN_NEEDED:
             return Reply(401, b"invalid api token\n", [(b"content-type", b"text/plain; charset=utf-8")])

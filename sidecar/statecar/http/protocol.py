@@ -8,13 +8,13 @@ from statecar.http.exchange import error_reply
 
 class SidecarProtocol(HttpToolsProtocol):
     max_header_bytes: int
-    _in_head = True
-    _head_bytes = 0
+    _unparsed_bytes = 0
+    """Received since the last head, piece of a body or request ended."""
     _head_to_replay = b""
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
-        previous = self.cycle if self._in_head else False
+        self._unparsed_bytes += len(data)
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
@@ -26,13 +26,10 @@ class SidecarProtocol(HttpToolsProtocol):
             if not self.transport.is_closing():
                 self._refuse(400, f"this is not a valid HTTP/1.1 request: {error}")
         else:
-            # httptools buffers an endless header without a word.
-            if self._in_head and self.cycle is previous:
-                self._head_bytes += len(data)
-                self._check_head(self._head_bytes)
+            self._check_head(self._unparsed_bytes)  # httptools buffers an endless header or trailer
 
     def on_headers_complete(self) -> None:
-        self._in_head, self._head_bytes = False, 0
+        self._unparsed_bytes = 0
         size = len(self.url)
         for name, value in self.headers:
             size += len(name) + len(value)
@@ -51,8 +48,12 @@ class SidecarProtocol(HttpToolsProtocol):
         else:
             super().on_headers_complete()
 
+    def on_body(self, body: bytes) -> None:
+        self._unparsed_bytes = 0
+        super().on_body(body)
+
     def on_message_complete(self) -> None:
-        self._in_head = True
+        self._unparsed_bytes = 0
         if not self._head_to_replay:
             super().on_message_complete()
 

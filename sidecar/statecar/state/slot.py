@@ -57,16 +57,10 @@ class Slot:
         self.wanted, self._proven = assignment.wanted, assignment.proven
         if self.serving and self.wanted.opens_the_same_store(self.serving.definition):
             self.serving.definition = self.wanted
-        if self._others_have_moved():
-            log.warning(
-                "store %s: other sidecars have moved its data, so the old place is left", quote(self.name)
-            )
-            self._serve(None)
-            self._wake.set()
+        self._keep_only_what_is_safe()
         if edited:
             self._task.cancel()
             self.tried.clear()
-            self._serve(self.serving)
             self._task = self._owner.spawn(self._follow())
 
     def set_policy(self, policy: StorePolicy) -> None:
@@ -146,6 +140,17 @@ class Slot:
         if proven and not proven.opens_the_same_store(self.wanted):
             with contextlib.suppress(StateError):
                 await self._load(proven)
+            self._keep_only_what_is_safe()  # a newer one may have been proven while this one opened
+
+    def _keep_only_what_is_safe(self) -> None:
+        if self._others_have_moved():
+            log.warning(
+                "store %s: other sidecars have moved its data, so the old place is left", quote(self.name)
+            )
+            self._serve(None)
+            self._wake.set()
+        else:
+            self._serve(self.serving)
 
     async def _load(self, definition: Definition) -> None:
         plan = self._plan(definition)
@@ -226,7 +231,8 @@ class Slot:
 
     def _serve(self, store: Store | None) -> None:
         previous, self.serving = self.serving, store
-        unsafe = store and not store.encrypts_writes and wants_encrypted_writes(self.wanted)
+        pending = filter(None, (self.wanted, self._newer_proven()))
+        unsafe = store and not store.encrypts_writes and any(map(wants_encrypted_writes, pending))
         self.writable = None if unsafe else store
         if previous and (not store or store.backend is not previous.backend):
             self._owner.spawn(previous.backend.drain_and_close())
