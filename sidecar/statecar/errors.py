@@ -10,6 +10,8 @@ StateError
 ├── Conflict              an ETag or create-only check failed, and nothing else
 ├── Unavailable           transient; nothing was written
 │   └── Throttled
+├── Overloaded            this sidecar is full; nothing was written
+├── PartialWrite          a write of many keys stopped part of the way
 ├── OutcomeUnknown        the write may or may not have been applied
 ├── StoreFailure          the store answered with an error that a retry will not mend
 │   └── UnreadableValue   one stored value cannot be decoded
@@ -92,6 +94,14 @@ class Unavailable(StateError):
 
 class Throttled(Unavailable):
     pass
+
+
+class Overloaded(StateError):
+    reason = "OVERLOADED"
+
+
+class PartialWrite(StateError):
+    reason = "PARTIAL_WRITE"
 
 
 class OutcomeUnknown(StateError):

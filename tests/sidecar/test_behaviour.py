@@ -184,7 +184,7 @@ def test_limits(api, key):
     with refused(TOO_LARGE):
         api.put("memory", key, b'"%s"' % (b"x" * 2**22))
     api.put("memory", key, b'"%s"' % (b"x" * 2**20))
-    with refused(TOO_LARGE, mentioning="bulk reply limit"):
+    with refused(TOO_LARGE, mentioning="reply limit"):
         api.get_bulk("memory", [key] * 10_000)
 
 

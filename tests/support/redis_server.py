@@ -1,5 +1,6 @@
 import redis
 
+from tests.support.install import apt
 from tests.support.processes import Server, free_port, program
 
 
@@ -24,3 +25,7 @@ class RedisServer(Server):
 
     def connections(self):
         return self.client.info("clients")["connected_clients"]
+
+
+if __name__ == "__main__":  # `make test` runs this where there is no Redis
+    apt("redis-server")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from statecar import errors
 from statecar.errors import BulkFailure, Conflict, OutcomeUnknown, StateError
+from statecar.state.keys import ReservedActorType
 from statecar.state.registry import NoActorStore
-from statecar.state.service import ReservedActorType
 
 DOMAIN = "dapr.io"
 
@@ -24,6 +24,7 @@ _TABLE: dict[type[StateError], tuple[int, str, str | None]] = {
     errors.Misconfigured: (400, "FAILED_PRECONDITION", "ERR_STATE_STORE_NOT_CONFIGURED"),
     errors.Conflict: (409, "ABORTED", None),
     errors.Unavailable: (500, "UNAVAILABLE", None),
+    errors.Overloaded: (503, "UNAVAILABLE", None),
     StateError: (500, "INTERNAL", None),
 }
 
@@ -35,10 +36,6 @@ class Failure:
     error_code: str
     reason: str
     message: str
-
-
-class _PartialWrite(StateError):
-    reason = "PARTIAL_WRITE"
 
 
 def describe(error: StateError, operation_code: str) -> Failure:
@@ -56,4 +53,4 @@ def _bulk_cause(bulk: BulkFailure) -> StateError:
         return doubt
     if not (other := next((error for error in causes if not isinstance(error, Conflict)), None)):
         return causes[0]
-    return other if len(causes) == bulk.total else _PartialWrite()
+    return other if len(causes) == bulk.total else errors.PartialWrite()

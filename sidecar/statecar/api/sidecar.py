@@ -7,10 +7,13 @@ from typing import Any
 from statecar import __version__
 from statecar.config import Config
 from statecar.errors import BadRequest, TooLarge
+from statecar.keyspace.watch import Watches
+from statecar.state.admission import Admission
 from statecar.state.registry import Registry
 from statecar.state.service import StateService
 from statecar.state.slot import Slot
 from statecar.tracing import start_tracing
+from statecar.updates.updater import Updater
 
 MAX_ATTRIBUTE_BYTES = 2**20
 
@@ -20,9 +23,14 @@ class Sidecar:
         self.config = config
         self.registry = Registry(config.identity)
         self.service = StateService(self.registry)
+        self.updater = Updater(self.service, config.max_body_bytes)
+        self.watches = Watches(self.service)
         self.app_is_up = config.app_port is None
         self.stopping = asyncio.Event()
         """Set by a signal or the shutdown call."""
+        self.draining = asyncio.Event()
+        """Set when the servers are to finish the calls in flight and take no more."""
+        self.admission = Admission()
         self.spans = start_tracing(config.identity.app_id, config.configuration)
         self._token = config.api_token.encode()
         self._attributes: dict[str, str] = {}
@@ -62,6 +70,7 @@ def _component(slot: Slot) -> dict[str, Any]:
         "ETAG": True,
         "TRANSACTIONAL": can.transactions,
         "TTL": can.ttl,
+        "QUERY_API": can.scan,
         "ACTOR": can.transactions,
         **{f"ETAG_GAP_{gap.upper().replace('-', '_')}": True for gap in sorted(can.etag_gaps)},
     }

@@ -14,9 +14,10 @@ from statecar import __version__
 from statecar.api.failures import describe
 from statecar.api.sidecar import Sidecar
 from statecar.errors import StateError
-from statecar.http import openapi, state_routes
+from statecar.http import extra_routes, openapi, state_routes
 from statecar.http.exchange import Reply, Request, error_reply, failure_reply, path_part
 from statecar.http.guard import Guard
+from statecar.http.intake import TICKET
 from statecar.http.routing import Route, by_method
 from statecar.http.sidecar_routes import add_control_routes, add_probe_routes
 from statecar.state.calls import caller_left
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-ROUTES = (*state_routes.router.routes,)
+ROUTES = (*state_routes.router.routes, *extra_routes.router.routes)
 _OTHER_DAPR_API = re.compile(r"/v1\.0(?:-\w+)?/(?!state/|healthz|metadata|shutdown)\w+")
 
 
@@ -44,11 +45,11 @@ class SidecarApp(FastAPI):
             redirect_slashes=False,
             exception_handlers={HTTPException: _no_such_route, StateError: _state_error},
         )
-        self._service = sidecar.service
+        self._sidecar = sidecar
+        self.admission = sidecar.admission
         self._spans = sidecar.spans
         self._guard = Guard(sidecar)
         self._routes = by_method(ROUTES)
-        self._max_body = sidecar.config.max_body_bytes
         self._logs_calls = sidecar.config.api_logging
         add_probe_routes(self, sidecar)
         add_control_routes(self, sidecar)
@@ -59,6 +60,13 @@ class SidecarApp(FastAPI):
         return super().openapi()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self._dispatch(scope, receive, send)
+        finally:
+            if TICKET in scope:
+                scope[TICKET].release()
+
+    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
         if refusal := self._guard.refusal(scope["path"], headers):
             return await refusal.send(send)
@@ -85,9 +93,9 @@ class SidecarApp(FastAPI):
         headers: dict[bytes, bytes],
     ) -> Reply:
         try:
-            request = Request(scope, receive, headers, self._max_body)
+            request = Request(scope, receive, headers, self._sidecar)
             caller_left.set(request.disconnected)
-            return await route.handler(self._service, request, *map(path_part, match.groups()))
+            return await route.handler(self._sidecar, request, *map(path_part, match.groups()))
         except StateError as error:
             return failure_reply(describe(error, route.error_code))
 

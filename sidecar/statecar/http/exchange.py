@@ -1,5 +1,6 @@
 """A request and a reply, as light as the state routes need them."""
 
+import asyncio
 import codecs
 from collections.abc import Mapping
 from urllib.parse import parse_qsl, unquote_to_bytes
@@ -8,12 +9,16 @@ import msgspec
 from starlette.types import Receive, Scope, Send
 
 from statecar.api.failures import DOMAIN, Failure
+from statecar.api.sidecar import Sidecar
 from statecar.errors import BadRequest, TooLarge
+from statecar.http.intake import TICKET, ticket_for
+from statecar.state.admission import SMALL_BODY_BYTES
 from statecar.state.limits import check_nesting
 from statecar.state.retries import RetryPolicy, request_policy
 
 Headers = list[tuple[bytes, bytes]]
 
+BODY_SECONDS = 30
 JSON = (b"content-type", b"application/json")
 _NO_PARAMETERS: Mapping[str, str] = {}
 
@@ -51,14 +56,16 @@ def failure_reply(failure: Failure) -> Reply:
 
 
 class Request:
-    __slots__ = ("_max_body", "_receive", "headers", "metadata", "query")
+    __slots__ = ("_more_body", "_receive", "_scope", "_sidecar", "headers", "metadata", "query")
 
-    def __init__(self, scope: Scope, receive: Receive, headers: dict[bytes, bytes], max_body: int) -> None:
+    def __init__(self, scope: Scope, receive: Receive, headers: dict[bytes, bytes], sidecar: Sidecar) -> None:
         self.headers = headers
         self.query = self.metadata = _NO_PARAMETERS
         """`query` has lower-cased names; `metadata` holds the `metadata.NAME` parameters."""
         self._receive = receive
-        self._max_body = max_body
+        self._scope = scope
+        self._sidecar = sidecar
+        self._more_body = True
         if scope["query_string"]:
             try:
                 pairs = parse_qsl(scope["query_string"].decode(), keep_blank_values=True, errors="strict")
@@ -82,19 +89,22 @@ class Request:
         return (etag[1:-1] if len(etag) > 1 and etag[0] == etag[-1] == '"' else etag) or None
 
     async def body(self) -> bytes:
-        if int(self.headers.get(b"content-length", 0)) > self._max_body:
-            raise self._too_large()
-        chunks, size = [], 0
-        while True:
-            message = await self._receive()
-            if message["type"] != "http.request":
-                raise BadRequest("the connection closed before the body ended")
-            chunks.append(message["body"])
-            size += len(message["body"])
-            if size > self._max_body:
-                raise self._too_large()
-            if not message["more_body"]:
-                return b"".join(chunks)
+        most = self._sidecar.config.max_body_bytes
+        declared = int(self.headers.get(b"content-length", 0))
+        if declared > most:
+            raise _too_large(most)
+        chunks: list[bytes] = []
+        if declared <= SMALL_BODY_BYTES and await self._read(chunks, min(SMALL_BODY_BYTES, most)):
+            return b"".join(chunks)
+
+        await ticket_for(self._scope, self._sidecar.admission, most).wait()
+        try:
+            async with asyncio.timeout(BODY_SECONDS):  # a silent client must not keep its room for ever
+                if not await self._read(chunks, most):
+                    raise _too_large(most)
+        except TimeoutError:
+            raise BadRequest(f"the body did not arrive within the limit of {BODY_SECONDS}s") from None
+        return b"".join(chunks)
 
     async def json_text(self) -> bytes:
         body = (await self.body()).removeprefix(codecs.BOM_UTF8)
@@ -108,8 +118,23 @@ class Request:
         while (await self._receive())["type"] != "http.disconnect":
             pass
 
-    def _too_large(self) -> TooLarge:
-        return TooLarge(f"the body is over the size limit of {self._max_body} bytes, set by max-body-size")
+    async def _read(self, chunks: list[bytes], most: int) -> bool:
+        """Adds to `chunks`. False if they came to more than `most` bytes, or need a ticket first."""
+        size = sum(map(len, chunks))
+        while self._more_body and size <= most:
+            message = await self._receive()
+            if message["type"] != "http.request":
+                raise BadRequest("the connection closed before the body ended")
+            chunks.append(message["body"])
+            size += len(message["body"])
+            self._more_body = message["more_body"]
+            if TICKET in self._scope and self._scope[TICKET].state != "held":
+                return False
+        return size <= most
+
+
+def _too_large(most: int) -> TooLarge:
+    return TooLarge(f"the body is over the size limit of {most} bytes, set by max-body-size")
 
 
 def utf8(raw: bytes, what: str) -> str:

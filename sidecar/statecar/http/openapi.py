@@ -23,27 +23,32 @@ class Error(msgspec.Struct, rename="camel"):
 
 _ERRORS = {
     400: "Bad input, or a missing or misconfigured store. Nothing was written.",
+    401: "The `dapr-api-token` header is missing or wrong",
     403: "A web page of another origin, or a reserved actor type",
     409: "An ETag or create-only conflict",
     413: "Over a size limit",
     500: "With the reason STORE_UNAVAILABLE nothing was written; with OUTCOME_UNKNOWN it may have been.",
+    503: "The sidecar is overloaded. Nothing was written.",
 }
 
 
 def add_routes(document: dict[str, Any], routes: Sequence[Route]) -> None:
     schemas = document.setdefault("components", {}).setdefault("schemas", {})
 
-    def content(kind: Any) -> dict[str, Any]:
+    def content(kind: Any, media_types: Sequence[str] = ("application/json",)) -> dict[str, Any]:
         if kind is None:
             return {}
         (schema,), named = msgspec.json.schema_components([kind], ref_template="#/components/schemas/{name}")
         for definition in named.values():
             definition.pop("additionalProperties", None)  # unknown fields are skipped, not refused
         schemas.update(named)
-        return {"content": {"application/json": {"schema": schema}}}
+        return {"content": {media_type: {"schema": schema} for media_type in media_types}}
 
     for route in routes:
-        replies = {**{status: (meaning, Error) for status, meaning in _ERRORS.items()}, **route.replies}
+        replies = {
+            **{status: (meaning, None if status == 401 else Error) for status, meaning in _ERRORS.items()},
+            **route.replies,
+        }
         for method in route.methods:
             operation: dict[str, Any] = {
                 "operationId": route.handler.__name__
@@ -56,7 +61,7 @@ def add_routes(document: dict[str, Any], routes: Sequence[Route]) -> None:
                 },
             }
             if route.body is not None:
-                operation["requestBody"] = {"required": True, **content(route.body)}
+                operation["requestBody"] = {"required": True, **content(route.body, route.body_types)}
             document["paths"].setdefault(route.path, {})[method.lower()] = operation
     for path, operations in document["paths"].items():
         for operation in operations.values():

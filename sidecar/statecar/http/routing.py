@@ -8,7 +8,7 @@ from typing import Any
 from statecar.http.exchange import Reply
 
 Handler = Callable[..., Awaitable[Reply]]
-"""Takes the state service, the request, and then the path's parameters in order."""
+"""Takes the sidecar, the request, and then the path's parameters in order."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +19,7 @@ class Route:
     handler: Handler
     error_code: str
     body: Any = None
+    body_types: Sequence[str] = ("application/json",)
     replies: Mapping[int, tuple[str, Any]] = field(default_factory=dict)
     """For each status of success, its meaning and the type of its body."""
     query: Sequence[str] = ()

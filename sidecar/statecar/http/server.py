@@ -7,13 +7,40 @@ import socket
 from collections.abc import Generator
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Scope
 
 from statecar.config import Config
+from statecar.http.intake import TICKET, ticket_for
 from statecar.http.protocol import SidecarProtocol
+from statecar.state.admission import SMALL_BODY_BYTES, Admission
 
 # A client cannot tell a connection closed for idleness from a lost write, so idle ones stay open.
 _KEEP_ALIVE_SECONDS = 7 * 86400
+
+
+class _AdmittingProtocol(SidecarProtocol):
+    """Admits a large body as its first bytes arrive.
+
+    The handler would be too late: in one turn of the event loop, each of a thousand connections can deliver
+    a quarter of a megabyte.
+    """
+
+    admission: Admission | None
+    max_body_bytes: int
+
+    def on_body(self, body: bytes) -> None:
+        scope: Scope = self.scope  # type: ignore[assignment]
+        cycle = self.cycle
+        if (
+            (TICKET in scope or len(body) + len(cycle.body) > SMALL_BODY_BYTES)
+            and self.admission
+            # A handler that has ended, or may never run, would not release the ticket.
+            and not (cycle.response_started or self.pipeline)
+            and ticket_for(scope, self.admission, self.max_body_bytes).state == "done"
+        ):
+            cycle.message_event.set()
+        else:
+            super().on_body(body)
 
 
 class _Server(uvicorn.Server):
@@ -32,7 +59,9 @@ class _Server(uvicorn.Server):
 async def serve_http(app: ASGIApp, sockets: list[socket.socket], config: Config, stop: asyncio.Event) -> None:
     """Returns after `stop`, once the calls in flight have finished."""
 
-    class Protocol(SidecarProtocol):
+    class Protocol(_AdmittingProtocol):
+        admission = getattr(getattr(app, "app", app), "admission", None)
+        max_body_bytes = config.max_body_bytes
         max_header_bytes = config.max_header_bytes
 
     options = uvicorn.Config(

@@ -3,12 +3,13 @@
 from typing import Any
 
 from statecar.api.records import as_json, record_metadata
+from statecar.api.sidecar import Sidecar
 from statecar.errors import BadRequest, StateError
 from statecar.http.bodies import Body, BulkGet, BulkItem, Item, Operation, Saved, Transaction, merge_metadata
 from statecar.http.exchange import JSON, Reply, Request, json_reply
 from statecar.http.routing import Router
 from statecar.state.changes import Change
-from statecar.state.service import PLAIN_READ, ReadOptions, StateService
+from statecar.state.service import PLAIN_READ, ReadOptions
 from statecar.stores.base import Record
 
 router = Router()
@@ -29,14 +30,14 @@ _BULK_GET = Body(BulkGet)
     replies=_VALUE,
     query=("consistency", *RETRY),
 )
-async def get_state(service: StateService, request: Request, store: str, key: str) -> Reply:
+async def get_state(sidecar: Sidecar, request: Request, store: str, key: str) -> Reply:
     """Read one key. The `ETag` header has its ETag."""
     options = (
         ReadOptions(request.query.get("consistency"), request.metadata, request.retry)
         if request.query
         else PLAIN_READ
     )
-    return value_reply(await service.get(store, key, options))
+    return value_reply(await sidecar.service.get(store, key, options))
 
 
 @router.add(
@@ -48,11 +49,11 @@ async def get_state(service: StateService, request: Request, store: str, key: st
     query=("metadata.ttlInSeconds", "concurrency", "consistency", *RETRY),
     headers=("If-Match", "Prefer"),
 )
-async def save_state(service: StateService, request: Request, store: str) -> Reply:
+async def save_state(sidecar: Sidecar, request: Request, store: str) -> Reply:
     """Save each item on its own. A save of one item returns its new `ETag`, and may take `If-Match`."""
     items = _ITEMS.decode(await request.json_text())
-    changes = _with_request_options([item.as_change(True, request.metadata) for item in items], request)
-    etags = await service.write(store, changes)
+    changes = with_request_options([item.as_change(True, request.metadata) for item in items], request)
+    etags = await sidecar.service.write(store, changes)
     if b"return=representation" in request.headers.get(b"prefer", b""):
         reply = json_reply([Saved(change.key, etag) for change, etag in zip(changes, etags, strict=True)])
     else:
@@ -70,9 +71,11 @@ async def save_state(service: StateService, request: Request, store: str) -> Rep
     query=("concurrency", "consistency", *RETRY),
     headers=("If-Match",),
 )
-async def delete_state(service: StateService, request: Request, store: str, key: str) -> Reply:
+async def delete_state(sidecar: Sidecar, request: Request, store: str, key: str) -> Reply:
     """Delete one key."""
-    await service.write(store, _with_request_options([Change(key, None, metadata=request.metadata)], request))
+    await sidecar.service.write(
+        store, with_request_options([Change(key, None, metadata=request.metadata)], request)
+    )
     return Reply(204)
 
 
@@ -84,12 +87,12 @@ async def delete_state(service: StateService, request: Request, store: str, key:
     replies={200: ("One item for each key, in order", list[BulkItem])},
     query=("consistency", *RETRY),
 )
-async def get_bulk_state(service: StateService, request: Request, store: str) -> Reply:
+async def get_bulk_state(sidecar: Sidecar, request: Request, store: str) -> Reply:
     """Read several keys."""
     body = _BULK_GET.decode(await request.json_text())
     keys = body.keys or []
     metadata = merge_metadata(body.metadata, request.metadata)
-    found = await service.get_many(
+    found = await sidecar.service.get_many(
         store, keys, ReadOptions(request.query.get("consistency"), metadata, request.retry)
     )
     return json_reply(list(map(bulk_item, keys, found)))
@@ -103,14 +106,14 @@ async def get_bulk_state(service: StateService, request: Request, store: str) ->
     replies=DONE,
     query=("concurrency", "consistency", *RETRY),
 )
-async def execute_transaction(service: StateService, request: Request, store: str) -> Reply:
+async def execute_transaction(sidecar: Sidecar, request: Request, store: str) -> Reply:
     """Apply all of the operations, or none."""
     body = _TRANSACTION.decode(await request.json_text())
     changes = [operation.as_change(request.metadata) for operation in body.operations or ()]
     if shared := merge_metadata(body.metadata, {}):
         for change in changes:
             change.metadata = merge_metadata({**shared}, change.metadata)
-    await service.transact(store, _with_request_options(changes, request))
+    await sidecar.service.transact(store, with_request_options(changes, request))
     return Reply(204)
 
 
@@ -122,10 +125,10 @@ async def execute_transaction(service: StateService, request: Request, store: st
     replies=DONE,
     query=("concurrency", "consistency", *RETRY),
 )
-async def delete_bulk_state(service: StateService, request: Request, store: str) -> Reply:
+async def delete_bulk_state(sidecar: Sidecar, request: Request, store: str) -> Reply:
     """Delete each item on its own."""
     changes = [item.as_change(False, request.metadata) for item in _ITEMS.decode(await request.json_text())]
-    await service.write(store, _with_request_options(changes, request))
+    await sidecar.service.write(store, with_request_options(changes, request))
     return Reply(204)
 
 
@@ -136,9 +139,9 @@ async def delete_bulk_state(service: StateService, request: Request, store: str)
     replies=_VALUE,
     query=RETRY,
 )
-async def get_actor_state(service: StateService, request: Request, kind: str, actor: str, key: str) -> Reply:
+async def get_actor_state(sidecar: Sidecar, request: Request, kind: str, actor: str, key: str) -> Reply:
     """Read one key of an actor, from the store that has `actorStateStore`."""
-    record = await service.get_actor_state(kind, actor, key, request.retry)
+    record = await sidecar.service.get_actor_state(kind, actor, key, request.retry)
     return value_reply(record if record and record.value else None)
 
 
@@ -150,16 +153,16 @@ async def get_actor_state(service: StateService, request: Request, kind: str, ac
     replies=DONE,
     query=("concurrency", "consistency", *RETRY),
 )
-async def execute_actor_transaction(service: StateService, request: Request, kind: str, actor: str) -> Reply:
+async def execute_actor_transaction(sidecar: Sidecar, request: Request, kind: str, actor: str) -> Reply:
     """Apply all of the operations to an actor's state, or none. The actor need not be active."""
     changes = [
         operation.as_change(request.metadata) for operation in _OPERATIONS.decode(await request.json_text())
     ]
-    await service.transact_actor_state(kind, actor, _with_request_options(changes, request))
+    await sidecar.service.transact_actor_state(kind, actor, with_request_options(changes, request))
     return Reply(204)
 
 
-def _with_request_options(changes: list[Change], request: Request) -> list[Change]:
+def with_request_options(changes: list[Change], request: Request) -> list[Change]:
     """Options in the URL or in `If-Match` stand in for those that an item lacks; none is dropped."""
     if query := request.query:
         retry = request.retry

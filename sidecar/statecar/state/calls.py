@@ -12,12 +12,14 @@ from statecar.errors import (
     BadRequest,
     Conflict,
     OutcomeUnknown,
+    Overloaded,
     StateError,
     StoreFailure,
     Unavailable,
     UnreadableValue,
 )
 from statecar.resiliency.breaker import BreakerOpen
+from statecar.state.limits import MAX_CALLS_IN_FLIGHT
 from statecar.state.registry import Registry
 from statecar.state.retries import DEFAULT_RETRY, RetryPolicy
 from statecar.state.slot import Slot
@@ -106,11 +108,15 @@ class Calls:
 async def _attempt(slot: Slot, effect: Effect, attempt: Callable[[Store], Awaitable[T]]) -> T:
     writes = effect is not Effect.READ
     store = (slot.writable if writes else slot.serving) or await slot.store_when_tried(writes)
+    backend = store.backend
+    if backend.in_flight >= MAX_CALLS_IN_FLIGHT:
+        raise Overloaded(
+            f"{MAX_CALLS_IN_FLIGHT} calls are already waiting for the store; nothing was written"
+        )
     breaker = slot.breaker
     ticket = breaker.admit() if breaker else 0
     healthy = None
     timeout = slot.policy.timeout or store.driver.call_timeout
-    backend = store.backend
     backend.in_flight += 1
     try:
         if timeout is None:

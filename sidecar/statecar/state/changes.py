@@ -46,8 +46,8 @@ def to_write(change: Change, stored_key: str, plan: Plan) -> Write:
         write.strong = _is_strong(change.consistency, plan)
     if write.value is not None:
         write.ttl = _ttl(change.metadata, plan) if change.metadata else plan.common.default_ttl
-        if plan.cipher and plan.cipher.encrypts_writes:
-            write.value, write.is_json = plan.cipher.encrypt(write.value), False
+        if (stored := plan.values.encode(write.value)) is not write.value:
+            write.value, write.is_json = stored, False
         if (most := plan.capabilities.max_value_bytes) and len(write.value) > most:
             raise TooLarge(
                 f"the value of {quote(change.key)} is over "

@@ -8,6 +8,10 @@ from statecar.text import quote
 SEPARATOR = "||"
 
 
+class ReservedActorType(BadRequest):
+    pass
+
+
 def key_prefix(written: str, store_name: str, identity: Identity) -> str:
     """What goes before each key, separator included."""
     strategy = written.lower()
@@ -20,12 +24,21 @@ def key_prefix(written: str, store_name: str, identity: Identity) -> str:
     return prefix + SEPARATOR
 
 
+def actor_type_prefix(app_id: str, actor_type: str) -> str:
+    if actor_type.startswith("dapr.internal."):
+        raise ReservedActorType(f"the actor type {quote(actor_type)} is reserved for Dapr's own use")
+    return app_id + SEPARATOR + _part(actor_type, "actor type")
+
+
 def actor_prefix(app_id: str, actor_type: str, actor_id: str) -> str:
-    for label, part in (("actor type", actor_type), ("actor id", actor_id)):
-        check_length(part, label)
-        if blurs_separator(part):
-            raise IllegalKey(f"the {label} {quote(part)} must not contain || or end with |")
-    return SEPARATOR.join((app_id, actor_type, actor_id, ""))
+    return actor_type_prefix(app_id, actor_type) + _part(actor_id, "actor id")
+
+
+def _part(part: str, label: str) -> str:
+    check_length(part, label)
+    if blurs_separator(part):
+        raise IllegalKey(f"the {label} {quote(part)} must not contain || or end with |")
+    return part + SEPARATOR
 
 
 def check_key(key: str) -> None:

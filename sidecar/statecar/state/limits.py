@@ -3,10 +3,11 @@
 from array import array
 from itertools import accumulate
 
-from statecar.errors import BadRequest
+from statecar.errors import BadRequest, TooLarge
 
 DEFAULT_MAX_BODY_BYTES = 4 * 2**20
-MAX_BULK_REPLY_BYTES = 64 * 2**20
+MAX_REPLY_BYTES = 32 * 2**20
+MAX_CALLS_IN_FLIGHT = 4096
 MAX_KEY_BYTES = 4096
 MAX_ITEMS = 10_000
 MAX_NESTING = 128
@@ -18,6 +19,11 @@ _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 def check_item_count(count: int, error: type[BadRequest] = BadRequest) -> None:
     if count > MAX_ITEMS:
         raise error(f"{count} items are over the limit of {MAX_ITEMS} items in one request")
+
+
+def check_reply_size(size: int) -> None:
+    if size > MAX_REPLY_BYTES:
+        raise TooLarge(f"the values are over the reply limit of {MAX_REPLY_BYTES} bytes: ask for fewer")
 
 
 def check_nesting(json_text: bytes) -> None:

@@ -13,6 +13,7 @@ from statecar.errors import Misconfigured
 from statecar.identity import Identity
 from statecar.state.encryption import Cipher, load_cipher
 from statecar.state.keys import key_prefix
+from statecar.state.values import Pipeline, parse_compression
 from statecar.stores import catalog
 from statecar.stores.settings import declared_settings, location, parse_settings, secret_texts, setting
 from statecar.stores.spec import Capabilities, StoreSpec
@@ -29,6 +30,12 @@ def parse_ttl(written: str) -> int | None:
     return seconds if seconds > 0 else None
 
 
+def _positive(written: str) -> int:
+    if (number := text.integer(written)) < 1:
+        raise ValueError("must be 1 or more")
+    return number
+
+
 @dataclass(frozen=True, kw_only=True)
 class CommonSettings:
     """The metadata that means the same for every store type."""
@@ -40,6 +47,11 @@ class CommonSettings:
     secondary_key: str = setting("secondaryEncryptionKey", default="", secret=True)
     read_unencrypted: bool = setting("readUnencrypted", default=False, parse=text.boolean)
     write_unencrypted: bool = setting("writeUnencrypted", default=False, parse=text.boolean)
+    compression: tuple[str, ...] = setting("compression", default=(), parse=parse_compression)
+    codecs: tuple[str, ...] = setting("valueCodecs", default=(), parse=text.comma_list)
+    delete_by_prefix: bool = setting("allowDeleteByPrefix", default=False, parse=text.boolean)
+    max_scan_keys: int = setting("maxScanKeys", default=100_000, parse=_positive)
+    poll_interval: float = setting("watchPollInterval", default=1.0, parse=text.positive_duration)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +62,7 @@ class Plan:
     capabilities: Capabilities
     prefix: str
     cipher: Cipher | None
+    values: Pipeline
     secrets: tuple[str, ...] = field(repr=False)
 
     @property
@@ -81,17 +94,17 @@ def make_plan(definition: Definition, identity: Identity) -> Plan:
         raise Misconfigured(f"remove actorStateStore: it needs transactions, which {spec.title} lacks")
     if common.default_ttl and not capabilities.ttl:
         raise Misconfigured(f"remove ttlInSeconds: this {spec.title} store cannot expire keys")
+    cipher = load_cipher(
+        definition, read_unencrypted=common.read_unencrypted, write_unencrypted=common.write_unencrypted
+    )
     return Plan(
         spec=spec,
         settings=settings,
         common=common,
         capabilities=capabilities,
         prefix=key_prefix(common.key_prefix, definition.name, identity),
-        cipher=load_cipher(
-            definition,
-            read_unencrypted=common.read_unencrypted,
-            write_unencrypted=common.write_unencrypted,
-        ),
+        cipher=cipher,
+        values=Pipeline((*common.compression, *common.codecs), metadata, cipher),
         secrets=_worth_hiding(
             *secret_texts(spec.settings, metadata),
             *secret_texts(CommonSettings, metadata),

@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from statecar.errors import (
-    BadRequest,
     Conflict,
     StateError,
-    TooLarge,
     TooManyOperations,
     TransactionsNotSupported,
 )
@@ -16,18 +14,12 @@ from statecar.state import bulk
 from statecar.state.calls import Calls, Effect
 from statecar.state.changes import Change, is_conditional, one_for_each_key, to_read
 from statecar.state.keys import SEPARATOR, actor_prefix, check_key, check_length
-from statecar.state.limits import MAX_BULK_REPLY_BYTES, check_item_count
+from statecar.state.limits import check_item_count, check_reply_size
 from statecar.state.registry import Registry
 from statecar.state.retries import RetryPolicy
-from statecar.state.store import Store, without_secrets
+from statecar.state.store import Store
 from statecar.stores.base import Record
 from statecar.text import quote
-
-_KEYS_PER_READ = 128
-
-
-class ReservedActorType(BadRequest):
-    pass
 
 
 class ReadOptions(msgspec.Struct, frozen=True, gc=False):
@@ -61,14 +53,11 @@ class StateService:
             stored_keys = [store.stored_key(key) for key in keys]
             results: list[Record | StateError | None] = []
             size = 0
-            for start in range(0, len(keys), _KEYS_PER_READ):
-                found = await store.driver.get_many(stored_keys[start : start + _KEYS_PER_READ], read)
-                results += [_decoded(store, result) for result in found]
-                size += sum(len(result.value) for result in results[start:] if isinstance(result, Record))
-                if size > MAX_BULK_REPLY_BYTES:
-                    raise TooLarge(
-                        f"the values are over the bulk reply limit of {MAX_BULK_REPLY_BYTES} bytes"
-                    )
+            while len(results) < len(keys):
+                batch = await store.read_batch(stored_keys[len(results) :], read)
+                size += sum(len(result.value) for result in batch if isinstance(result, Record))
+                check_reply_size(size)
+                results += batch
             return results
 
         return await self.calls.run(name, "bulk_get", Effect.READ, attempt, options.retry)
@@ -116,8 +105,6 @@ class StateService:
         await self._transact(self.registry.actor_store(), changes, retry, prefix)
 
     def _actor(self, actor_type: str, actor_id: str) -> tuple[str, dict[str, str]]:
-        if actor_type.startswith("dapr.internal."):
-            raise ReservedActorType(f"the actor type {quote(actor_type)} is reserved for Dapr's own use")
         prefix = actor_prefix(self.registry.identity.app_id, actor_type, actor_id)
         return prefix, {"partitionKey": prefix.removesuffix(SEPARATOR)}
 
@@ -138,7 +125,7 @@ class StateService:
                 await store.driver.delete(write)
                 return None
             except Conflict:
-                raise _conflict(change) from None
+                raise conflict_of(change) from None
 
         effect = Effect.CONDITIONAL_WRITE if is_conditional(change) else Effect.PLAIN_WRITE
         return await self.calls.run(name, operation, effect, attempt, change.retry)
@@ -167,7 +154,7 @@ class StateService:
                     for change, write in checked
                     if write.key == conflict.key and is_conditional(change)
                 )
-                raise _conflict(next(failed, None)) from None
+                raise conflict_of(next(failed, None)) from None
 
         await self.calls.run(
             name, "transaction", Effect.CONDITIONAL_WRITE, attempt, retry or _first_retry(changes)
@@ -178,18 +165,9 @@ def _first_retry(changes: Sequence[Change]) -> RetryPolicy | None:
     return next((change.retry for change in changes if change.retry), None)
 
 
-def _conflict(change: Change | None) -> Conflict:
+def conflict_of(change: Change | None) -> Conflict:
     conflict = Conflict()
     if change:
         cause = "has changed or does not exist" if change.etag else "already exists"
         conflict.args = (f"{conflict}: the key {quote(change.key)} {cause}",)
     return conflict
-
-
-def _decoded(store: Store, result: Record | StateError | None) -> Record | StateError | None:
-    if isinstance(result, StateError):
-        return without_secrets(result, store.plan)
-    try:
-        return result and store.decode(result)
-    except StateError as error:
-        return error

@@ -3,14 +3,17 @@
 import asyncio
 import logging
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from statecar.definitions.model import Definition
 from statecar.errors import BadRequest, StateError, StoreFailure, Unavailable
+from statecar.state.batches import BatchSize
 from statecar.state.changes import Change, to_write
+from statecar.state.limits import MAX_REPLY_BYTES
 from statecar.state.plan import Plan
-from statecar.stores.base import Driver, Record, Write
+from statecar.stores.base import Driver, Read, Record, Write
 from statecar.text import quote
 
 log = logging.getLogger(__name__)
@@ -25,6 +28,7 @@ class Backend:
 
     driver: Driver[Any]
     in_flight: int = 0
+    batch: BatchSize = field(default_factory=BatchSize)
 
     async def drain_and_close(self) -> None:
         deadline = time.monotonic() + _DRAIN_SECONDS
@@ -68,9 +72,28 @@ class Store:
         return write
 
     def decode(self, record: Record) -> Record:
-        if self.plan.cipher is None:
-            return record
-        return Record(self.plan.cipher.decrypt(record.value), record.etag, record.expires_at)
+        value = self.plan.values.decode(record.value)
+        return record if value is record.value else Record(value, record.etag, record.expires_at)
+
+    async def read_batch(self, stored_keys: Sequence[str], read: Read) -> list[Record | StateError | None]:
+        """The decoded values of the first of these keys: as many as are safe to hold at once."""
+        found = await self.driver.get_many(stored_keys[: self.backend.batch.keys], read)
+        results: list[Record | StateError | None] = []
+        size = 0
+        for result in found:
+            if isinstance(result, Record):
+                try:
+                    result = self.decode(result)
+                    size += len(result.value)
+                except StateError as error:
+                    result = error
+            elif result is not None:
+                result = without_secrets(result, self.plan)
+            results.append(result)
+            if size > MAX_REPLY_BYTES:  # compressed values can be far larger than they looked
+                break
+        self.backend.batch.saw(len(results), size)
+        return results
 
 
 def without_secrets(error: Exception, plan: Plan, unexpected: type[StateError] = StoreFailure) -> StateError:

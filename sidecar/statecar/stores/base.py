@@ -8,7 +8,7 @@ its client's own retries off. Any call may be cancelled.
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, Self, TypeVar
 
 import msgspec
@@ -56,6 +56,8 @@ class KeyPage(msgspec.Struct):
     keys: list[str]
     cursor: str | None
     """None on the last page."""
+    partitions: dict[str, str] = {}
+    """For a key that cannot be reached without it, the request metadata `partitionKey`."""
 
 
 class Driver(ABC, Generic[SettingsT]):
@@ -112,6 +114,16 @@ class Driver(ABC, Generic[SettingsT]):
         back from a caller, so raise `BadRequest` for one that is malformed.
         """
         raise NotSupported("this store cannot list its keys")
+
+    async def changes(self, prefix: str, notify: Callable[[str | None], None]) -> None:
+        """Report writes to keys that start with `prefix`, until cancelled. Without this, watches poll.
+
+        Call `notify(None)` once every later write is sure to be reported, and again whenever some may have
+        been missed. Call `notify(key)` once a read would see the write. Expiries need no report, and extra
+        reports do no harm. Raise `Unavailable` when the connection is lost or silent, and the service calls
+        again; raise `NotSupported` if this deployment cannot do it.
+        """
+        raise NotSupported("this store has no notifications")
 
     def check(self, write: Write) -> None:
         """Raise `BadRequest` for a write that the database could not hold, before any item is written."""

@@ -1,14 +1,11 @@
 """The behaviour that every store must show. Subclass `StoreConformance` and add a `harness` fixture."""
 
 import asyncio
-import json
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable
-from typing import Any
+from collections.abc import Awaitable
 
 import pytest
-import pytest_asyncio
 
 from statecar.errors import (
     BadRequest,
@@ -24,6 +21,8 @@ from statecar.state.limits import MAX_KEY_BYTES
 from statecar.state.service import ReadOptions
 from statecar.stores.base import Record
 from statecar.testing.harness import STORE, Client, Harness, eventually, open_client
+from statecar.testing.keyspace import KeyspaceConformance
+from statecar.testing.suite import conflicts, exact, require
 
 JSON_VALUES = [
     b'"text"',
@@ -57,24 +56,6 @@ KEYS = [
 ]
 
 
-def exact(json_text: bytes) -> Any:
-    """JSON with only whitespace and member order taken out."""
-    return json.loads(
-        json_text,
-        parse_int=lambda digits: ("number", digits),
-        parse_float=lambda digits: ("number", digits),
-        object_pairs_hook=lambda members: ("object", sorted(members, key=lambda member: member[0])),
-    )
-
-
-async def conflicts(call: Awaitable[object]) -> bool:
-    try:
-        await call
-    except Conflict:
-        return True
-    return False
-
-
 async def listed(client: Client, prefix: str, limit: int) -> list[str]:
     store, keys, cursor = client.store, [], None
     while True:
@@ -85,31 +66,7 @@ async def listed(client: Client, prefix: str, limit: int) -> list[str]:
             return sorted(set(keys) if store.plan.capabilities.scan_repeats else keys)
 
 
-def require(client: Client, capability: str) -> None:
-    if not getattr(client.store.plan.capabilities, capability):
-        pytest.skip(f"the store declares no {capability}")
-
-
-@pytest.mark.asyncio
-class StoreConformance:
-    @pytest.fixture
-    def app_id(self) -> str:
-        return f"app{uuid.uuid4().hex[:10]}"
-
-    @pytest_asyncio.fixture
-    async def client(self, harness: Harness, app_id: str) -> AsyncIterator[Client]:
-        async with open_client(harness, app_id) as client:
-            yield client
-
-    @pytest_asyncio.fixture
-    async def second(self, harness: Harness, app_id: str, client: Client) -> AsyncIterator[Client]:
-        """Another sidecar of the same app."""
-        if not harness.shared:
-            yield client
-            return
-        async with open_client(harness, app_id) as second:
-            yield second
-
+class StoreConformance(KeyspaceConformance):
     async def test_save_get_delete(self, client: Client) -> None:
         assert await client.get("k") is None
         await client.delete("k")

@@ -1,0 +1,60 @@
+# Each target sets up what it needs.
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q
+PARALLEL := -n 2 --dist loadfile
+
+.PHONY: run test lint test-stores test-sdks test-packaging test-differential e2e bench chaos soak lock
+
+run: .venv/.run
+	$(BIN)/statecar run $(ARGS)
+
+test: .venv/.test redis
+	$(PYTEST) $(PARALLEL)
+
+lint: .venv/.all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-stores: .venv/.all redis
+	$(PYTEST) $(PARALLEL) tests/stores
+
+test-sdks: .venv/.test redis
+	$(PYTEST) tests/sdks
+
+test-packaging: .venv/.test
+	$(PYTEST) tests/packaging
+
+test-differential: .venv/.test redis
+	@test -x "$(DAPRD)" || { echo "set DAPRD to the path of a daprd"; exit 1; }
+	$(PYTEST) tests/differential
+
+e2e: .venv/.test
+	scripts/e2e
+
+bench: .venv/.test redis
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+chaos: .venv/.all redis
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+soak: .venv/.test redis
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+lock: $(BIN)/uv
+	scripts/lock
+
+.PHONY: redis
+redis: .venv/.test
+	@command -v redis-server >/dev/null || $(BIN)/python -m tests.support.redis_server
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+
+.PRECIOUS: .venv/.%
+.venv/.%: requirements/%.txt pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r $< -e .
+	@touch $@

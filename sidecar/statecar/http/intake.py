@@ -1,0 +1,19 @@
+"""The admission ticket of an HTTP request."""
+
+from starlette.types import Scope
+
+from statecar.state.admission import Admission, Ticket
+
+TICKET = "statecar.ticket"
+
+
+def ticket_for(scope: Scope, admission: Admission, max_body: int) -> Ticket:
+    """The request's one ticket. The application releases it."""
+    if TICKET not in scope:
+        declared = next((int(value) for name, value in scope["headers"] if name == b"content-length"), None)
+        # /v1.0/state/STORE and /statecar/v1/STORE; for actors this is the type.
+        lane = "".join(scope["path"].split("/", 4)[3:4])
+        # With no declared size, take the most, but leave room for a few at once.
+        scope[TICKET] = admission.ticket(lane, min(declared or max_body // 2, max_body))
+    ticket: Ticket = scope[TICKET]
+    return ticket

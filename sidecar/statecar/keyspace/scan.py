@@ -1,0 +1,77 @@
+"""One pass over a scope's keys and values, in small calls that leave room for other work."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Hashable, Mapping
+
+from statecar.errors import NotSupported, StateError, Unavailable
+from statecar.keyspace.scope import Scope
+from statecar.state.calls import Effect
+from statecar.state.changes import to_read
+from statecar.state.service import StateService
+from statecar.state.store import Store
+from statecar.stores.base import KeyPage, Record
+
+KEYS_PER_PAGE = 500
+
+Found = tuple[str, Record | StateError | None]
+
+
+class Scan:
+    def __init__(self, service: StateService, name: str, scope: Scope, *, fresh: bool = False) -> None:
+        """`fresh` reads strongly where the store can."""
+        self._calls, self._name, self._scope = service.calls, name, scope
+        self._app_id = service.registry.identity.app_id
+        self._fresh = fresh
+        self._place: Hashable = None
+
+    async def page(self, cursor: str | None, limit: int) -> KeyPage:
+        scope = self._scope
+
+        async def attempt(store: Store) -> KeyPage:
+            root = self.root(store)
+            page = await store.driver.scan(root + scope.prefix, cursor, limit)
+            keys = [key[len(root) :] for key in page.keys if key.startswith(root)]
+            partitions = {key[len(root) :]: partition for key, partition in page.partitions.items()}
+            return KeyPage(list(filter(scope.holds, keys)), page.cursor, partitions)
+
+        await asyncio.sleep(0)
+        return await self._calls.run(self._name, "scan", Effect.READ, attempt, scope.retry)
+
+    async def pages(self) -> AsyncIterator[KeyPage]:
+        cursor = None
+        while True:
+            page = await self.page(cursor, KEYS_PER_PAGE)
+            yield page
+            if (cursor := page.cursor) is None:
+                return
+
+    async def values(self, page: KeyPage) -> AsyncIterator[list[Found]]:
+        for partition, grouped in itertools.groupby(page.keys, page.partitions.get):
+            keys = list(grouped)
+            while keys:
+                await asyncio.sleep(0)
+                results = await self._read(keys, self.metadata(partition))
+                yield list(zip(keys, results, strict=False))
+                del keys[: len(results)]
+
+    def metadata(self, partition: str | None) -> Mapping[str, str]:
+        return {**self._scope.metadata, "partitionKey": partition} if partition else self._scope.metadata
+
+    def root(self, store: Store) -> str:
+        plan = store.plan
+        if not plan.capabilities.scan:
+            raise NotSupported(f"this {plan.spec.title} store cannot list its keys")
+        self._place = self._place or plan.place
+        if self._place != plan.place:
+            raise Unavailable("an edit of the Component moved the store's data during this call")
+        return self._scope.root(store, self._app_id)
+
+    async def _read(self, keys: list[str], metadata: Mapping[str, str]) -> list[Record | StateError | None]:
+        async def attempt(store: Store) -> list[Record | StateError | None]:
+            read = to_read(self._scope.consistency, metadata, store.plan)
+            read.strong = read.strong or (self._fresh and store.plan.capabilities.strong)
+            root = self.root(store)
+            return await store.read_batch([root + key for key in keys[: store.backend.batch.keys]], read)
+
+        return await self._calls.run(self._name, "bulk_get", Effect.READ, attempt, self._scope.retry)

@@ -1,0 +1,71 @@
+"""What a watcher has been told, so that it is told only what differs."""
+
+import time
+from dataclasses import dataclass
+
+from sortedcontainers import SortedList
+
+from statecar.errors import StateError, TooLarge
+from statecar.stores.base import Record
+
+MAX_WATCH_BYTES = 48 * 2**20
+_BYTES_PER_KEY = 200
+_BYTES_PER_EXPIRY = 130
+# The database's clock may be behind ours.
+_RECHECK_SECONDS = 0.2
+
+
+@dataclass
+class Allowance:
+    """Shared by all of a sidecar's watches."""
+
+    left: int = MAX_WATCH_BYTES
+
+
+class Shown:
+    def __init__(self, allowance: Allowance) -> None:
+        self._allowance = allowance
+        self._spent = 0
+        self._fingerprints: dict[str, int] = {}
+        self._expiries: dict[str, float] = {}
+        self._by_expiry: SortedList[tuple[float, str]] = SortedList()
+
+    def keys(self) -> set[str]:
+        return set(self._fingerprints)
+
+    def update(self, key: str, found: Record | StateError | None) -> bool:
+        """Whether this is news."""
+        before = self._fingerprints.pop(key, None)
+        if before is not None:
+            self._spend(-_BYTES_PER_KEY - len(key))
+        if key in self._expiries:
+            self._by_expiry.remove((self._expiries.pop(key), key))
+            self._spend(-_BYTES_PER_EXPIRY)
+        if found is None:
+            return before is not None
+        self._spend(_BYTES_PER_KEY + len(key))
+        if isinstance(found, Record) and found.expires_at:
+            self._spend(_BYTES_PER_EXPIRY)
+            self._expiries[key] = max(found.expires_at, time.time() + _RECHECK_SECONDS)
+            self._by_expiry.add((self._expiries[key], key))
+        # The value counts too: another program may write without changing the ETag.
+        self._fingerprints[key] = hash((found.etag, found.value) if isinstance(found, Record) else str(found))
+        return self._fingerprints[key] != before
+
+    def seconds_to_next_expiry(self) -> float:
+        return self._by_expiry[0][0] - time.time() if self._by_expiry else float("inf")
+
+    def expired(self) -> list[str]:
+        return [key for _, key in self._by_expiry.irange(maximum=(time.time(), ""))]
+
+    def close(self) -> None:
+        self._spend(-self._spent)
+
+    def _spend(self, size: int) -> None:
+        if size > self._allowance.left:
+            raise TooLarge(
+                f"the watched keys are over the limit of {MAX_WATCH_BYTES} bytes for all of this sidecar's "
+                "watches: use a longer prefix"
+            )
+        self._spent += size
+        self._allowance.left -= size

@@ -1,0 +1,90 @@
+"""JSON values as queries see them: exact numbers, dotted paths, and one order across all types."""
+
+import contextlib
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from statecar.errors import BadRequest
+from statecar.state.limits import MAX_NESTING, check_nesting
+
+MISSING: Any = msgspec.UNSET
+NUMBER, STRING = 3, 4
+
+Rank = tuple[int, Any]
+
+_DECODER = msgspec.json.Decoder(float_hook=Decimal)
+encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def parse(text: bytes, what: str) -> Any:
+    check_nesting(text)
+    try:
+        return _DECODER.decode(text)
+    except ValueError as error:
+        raise BadRequest(f"the {what} is malformed: {str(error)[:300]}") from None
+    except ArithmeticError:
+        raise BadRequest(f"the {what} has a number whose exponent is too large") from None
+
+
+def document(stored: bytes) -> Any:
+    """A value that is not JSON has no fields."""
+    with contextlib.suppress(BadRequest):
+        return parse(stored, "value")
+    return MISSING
+
+
+def is_number(value: Any) -> bool:
+    return type(value) is int or type(value) is Decimal
+
+
+def rank(value: Any) -> Rank:
+    """Equal for equal values. The order is: missing, null, booleans, numbers, strings, arrays, objects."""
+    if type(value) is str:
+        return STRING, value
+    if is_number(value):
+        return NUMBER, value
+    if type(value) is bool:
+        return 2, value
+    if type(value) is list:
+        return 5, tuple(map(rank, value))
+    if type(value) is dict:
+        return 6, tuple((name, rank(value[name])) for name in sorted(value))
+    return (1 if value is None else 0), 0
+
+
+def follower(path: Any, what: str) -> Callable[[Any], Any]:
+    """The empty path is the value itself; a step of digits also indexes an array."""
+    if not isinstance(path, str) or path.count(".") >= MAX_NESTING:
+        raise BadRequest(f'{what} must be a path such as "address.city", of at most {MAX_NESTING} steps')
+    steps = [
+        (step, int(step) if step.isascii() and step.isdigit() and len(step) < 10 else None)
+        for step in (path.split(".") if path else ())
+    ]
+
+    def follow(value: Any) -> Any:
+        for name, index in steps:
+            if type(value) is dict:
+                value = value.get(name, MISSING)
+            elif type(value) is list and index is not None and index < len(value):
+                value = value[index]
+            else:
+                return MISSING
+        return value
+
+    return follow
+
+
+def members(value: Any, what: str, *names: str) -> list[Any]:
+    """These members of an object, or None for each that it lacks. A slip in a name is never skipped."""
+    if value is not None and not isinstance(value, dict):
+        raise BadRequest(f"{what} must be a JSON object")
+    given = {name.strip().lower(): member for name, member in (value or {}).items()}
+    found = [given.pop(name.lower(), None) for name in names]
+    for unknown in given:
+        raise BadRequest(
+            f"{what} has the unknown field {encode(unknown[:64]).decode()}: use {', '.join(names)}"
+        )
+    return found

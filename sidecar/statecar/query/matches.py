@@ -1,0 +1,60 @@
+"""The bounded scan under a query or an aggregate."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+from statecar.errors import BadRequest, StateError
+from statecar.keyspace.scan import Scan
+from statecar.keyspace.scope import Scope
+from statecar.query.documents import document
+from statecar.query.filters import Test
+from statecar.state.service import StateService
+from statecar.stores.base import Record
+from statecar.text import quote
+
+_SECONDS_PER_TURN = 0.001
+
+
+class ScanTooLarge(BadRequest):
+    reason = "SCAN_LIMIT"
+
+
+async def each_match(
+    service: StateService, name: str, scope: Scope, test: Test, take: Callable[[str, Record, Any], None]
+) -> None:
+    """Calls `take` with the key, record and document of each match, once."""
+    slot = service.registry.slot(name)
+    started, succeeded = perf_counter(), False
+    try:
+        store = slot.serving or await slot.store_when_tried(for_write=False)
+        await _scan(Scan(service, name, scope), store.plan.common.max_scan_keys, test, take)
+        succeeded = True
+    finally:
+        service.registry.metrics.calls[name, "query", succeeded].observe(perf_counter() - started)
+
+
+async def _scan(scan: Scan, most_keys: int, test: Test, take: Callable[[str, Record, Any], None]) -> None:
+    seen: set[bytes] = set()  # digests, as keys can be long
+    async for page in scan.pages():
+        digests = {hashlib.blake2b(key.encode(), digest_size=12).digest(): key for key in page.keys}
+        page.keys = [key for digest, key in digests.items() if digest not in seen]
+        seen.update(digests)
+        if len(seen) > most_keys:
+            raise ScanTooLarge(
+                f"this would read more than the limit of {most_keys} keys: "
+                "give a prefix, or raise maxScanKeys in the Component"
+            )
+        async for batch in scan.values(page):
+            turn_ends = perf_counter() + _SECONDS_PER_TURN
+            for key, found in batch:
+                if isinstance(found, StateError):  # leaving it out would be a wrong answer
+                    found.args = (f"key {quote(key)}: {found}",)
+                    raise found
+                if found and test(parsed := document(found.value)):
+                    take(key, found, parsed)
+                if perf_counter() > turn_ends:
+                    await asyncio.sleep(0)
+                    turn_ends = perf_counter() + _SECONDS_PER_TURN
