@@ -10,16 +10,28 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
 from statecar.errors import OutcomeUnknown, Unavailable
+from statecar.stores.base import Write
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _LANES = 4
 _MAX_BYTES = 2**19
+_LARGE_BYTES = 2**17
 
 
 class BatchRefused(Exception):
     """Nothing was written, and one item may be to blame: each caller should try on its own."""
+
+
+async def encode_batch(writes: Sequence[Write], encode: Callable[[int], Result]) -> list[Result]:
+    """Calls `encode` with each write's position; on a thread, if parsing a value could hold up the loop."""
+
+    def encode_all() -> list[Result]:
+        return [encode(position) for position in range(len(writes))]
+
+    is_large = any(write.is_json and len(write.value or b"") > _LARGE_BYTES for write in writes)
+    return await asyncio.to_thread(encode_all) if is_large else encode_all()
 
 
 class _Call(Generic[Item, Result]):

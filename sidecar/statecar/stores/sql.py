@@ -13,6 +13,7 @@ import msgspec
 
 from statecar.errors import Conflict, OutcomeUnknown, StateError, Unavailable, UnreadableValue
 from statecar.stores.base import Driver, KeyPage, Read, Record, SettingsT, Write
+from statecar.stores.coalesce import BatchRefused, Coalescer
 from statecar.stores.common import Interval
 from statecar.stores.contention import outlasting_contention
 
@@ -71,6 +72,7 @@ class SqlDriver(Driver[SettingsT], Generic[SettingsT, SessionT]):
         self._idle: list[tuple[SessionT, float]] = []
         self._closing: set[asyncio.Task[None]] = set()
         self._closed = False
+        self._reads: Coalescer[str, Record | None] = Coalescer(self._read_batch)
         self._purge = Interval(cleanup_interval)
         self._chores: dict[str, asyncio.Task[None]] = {}
 
@@ -142,7 +144,10 @@ class SqlDriver(Driver[SettingsT], Generic[SettingsT, SessionT]):
             self._chores[name] = asyncio.create_task(run())
 
     async def get(self, key: str, read: Read) -> Record | None:
-        (found,) = await self.get_many([key], read)
+        try:
+            return await self._reads.submit(key)
+        except BatchRefused:
+            (found,) = await self.get_many([key], read)
         if isinstance(found, StateError):
             raise found
         return found
@@ -166,6 +171,13 @@ class SqlDriver(Driver[SettingsT], Generic[SettingsT, SessionT]):
     async def scan(self, prefix: str, cursor: str | None, limit: int) -> KeyPage:
         async with self.session() as session:
             return await session.scan(prefix, cursor, limit)
+
+    async def _read_batch(self, keys: list[str]) -> Sequence[Record | Exception | None]:
+        async with self.session() as session:
+            try:
+                return await session.read(keys)
+            except StateError:
+                return [BatchRefused() for _ in keys]
 
     async def _write_one(self, write: Write) -> str:
         async with self.session(OutcomeUnknown) as session:

@@ -25,7 +25,7 @@ class EtcdServer(Server):
         command += ["--listen-client-urls", self._url, "--advertise-client-urls", self._url]
         command += ["--heartbeat-interval", "50", "--election-timeout", "500", *options]
         if tls:
-            command += ["--cert-file", "server.pem", "--key-file", "server.key"]
+            command += ["--cert-file", "server.pem", "--key-file", "server.pem"]
             command += ["--trusted-ca-file", "ca.pem", "--client-cert-auth"]
         # etcd 3.4 starts on Arm only when told to.
         environment = None if install.IS_X86 else {"ETCD_UNSUPPORTED_ARCH": "arm64", "PATH": "/usr/bin"}
@@ -45,16 +45,14 @@ class EtcdServer(Server):
         if self.password:
             metadata |= {"username": "root", "password": self.password}
         if self.identity:
-            files = {"ca": "ca.pem", "cert": "client.pem", "key": "client.key"}
-            metadata |= {"tlsEnable": "true"} | {
-                name: self.identity.text(file) for name, file in files.items()
-            }
+            ca, cert, key = (self.identity.metadata[name] for name in ("caCert", "clientCert", "clientKey"))
+            metadata |= {"tlsEnable": "true", "ca": ca, "cert": cert, "key": key}
         return metadata
 
     def ctl(self, *words):
         """What etcdctl prints, as bytes."""
         command = ["etcdctl", "--endpoints", self._url, "--dial-timeout=30s", "--command-timeout=30s"]
         command += (
-            ["--cacert", "ca.pem", "--cert", "client.pem", "--key", "client.key"] if self.identity else []
+            ["--cacert", "ca.pem", "--cert", "client.pem", "--key", "client.pem"] if self.identity else []
         )
         return subprocess.check_output([*command, *self._login, *words], cwd=self.folder)

@@ -74,9 +74,9 @@ class PostgresServer(_Reachable):
         create += ["--pwfile=password", "--locale=C.UTF-8", "--locale-provider=icu", "--icu-locale=en-US"]
         install.run(*create, cwd=home, **_AS_USER)
         rules = home / "data" / "pg_hba.conf"
-        rules.write_text("hostssl all app 127.0.0.1/32 cert\n" + rules.read_text())
+        rules.write_text("hostssl all app 127.0.0.1/32 trust clientcert=verify-ca\n" + rules.read_text())
         settings = [f"port={port}", "listen_addresses=127.0.0.1", "unix_socket_directories=", "ssl=on"]
-        settings += ["ssl_cert_file=../server.pem", "ssl_key_file=../server.key", "ssl_ca_file=../ca.pem"]
+        settings += ["ssl_cert_file=../server.pem", "ssl_key_file=../server.pem", "ssl_ca_file=../ca.pem"]
         command = [_program("postgres"), "-D", "data", *(f"--{setting}" for setting in (*settings, *options))]
         super().__init__(command, port, folder, ready=self._answers, cwd=home, **_AS_USER)
 

@@ -3,7 +3,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from statecar.errors import Conflict, IllegalKey, OutcomeUnknown, StateError, Unavailable
-from statecar.stores.base import KeyPage, Read, Record, Write
+from statecar.stores.base import KeyPage, Write
 from statecar.stores.coalesce import BatchRefused, Coalescer
 from statecar.stores.postgresql import notifications, schema
 from statecar.stores.postgresql.connect import connect
@@ -27,7 +27,6 @@ class PostgresDriver(SqlDriver[V1Settings | V2Settings, PostgresSession]):
         )
         self.call_timeout = settings.timeout
         self._layout = V1(settings) if isinstance(settings, V1Settings) else V2(settings)
-        self._reads: Coalescer[str, Record | None] = Coalescer(self._read_batch)
         self._writes: dict[tuple[bool, ...], Coalescer[Write, str | None]] = defaultdict(
             lambda: Coalescer(self._write_batch, max_items=256)
         )
@@ -44,12 +43,6 @@ class PostgresDriver(SqlDriver[V1Settings | V2Settings, PostgresSession]):
     def check(self, write: Write) -> None:
         if "\0" in write.key:
             raise IllegalKey(f"the key {quote(write.key)} has a NUL character, which PostgreSQL cannot store")
-
-    async def get(self, key: str, read: Read) -> Record | None:
-        try:
-            return await self._reads.submit(key)
-        except BatchRefused:
-            return await super().get(key, read)
 
     async def save(self, write: Write, value: bytes) -> str:
         if write.etag is None:
@@ -81,13 +74,6 @@ class PostgresDriver(SqlDriver[V1Settings | V2Settings, PostgresSession]):
     async def _index_keys(self) -> None:
         async with self.own_session() as session:
             await schema.index_keys_in_byte_order(session, self._layout)
-
-    async def _read_batch(self, keys: list[str]) -> Sequence[Record | Exception | None]:
-        async with self.session() as session:
-            try:
-                return await session.read(keys)
-            except StateError:
-                return [BatchRefused() for _ in keys]
 
     async def _write_batch(self, writes: list[Write]) -> Sequence[str | Exception | None]:
         async with self.session(OutcomeUnknown) as session:

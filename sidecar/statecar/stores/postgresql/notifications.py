@@ -1,7 +1,7 @@
 """Reports writes through LISTEN, whoever makes them.
 
 NOTIFY makes commits queue, so a trigger sends it only while someone listens. Two advisory locks tell it:
-each listener shares WATCHED, and each transaction that skipped a NOTIFY shares QUIET until it ends. A new
+each listener shares WATCHED, and a transaction shares QUIET before it looks, and until it ends. A new
 listener takes WATCHED, and then waits for QUIET to come free; from then on no write goes unreported.
 """
 
@@ -50,8 +50,8 @@ async def listen(
 
 async def _table_state(session: PostgresSession, table: str) -> tuple[object, ...]:
     (row,) = await session.fetch(
-        "SELECT oid, relfilenode, "
-        f"(SELECT xmin::text FROM pg_trigger WHERE tgrelid = c.oid AND tgname = '{_NAME}' AND tgenabled <> 'D') "
+        "SELECT oid, relfilenode, (SELECT xmin::text FROM pg_trigger "
+        f"WHERE tgrelid = c.oid AND tgname = '{_NAME}' AND tgenabled <> 'D') "
         "FROM pg_class c WHERE oid = $1::text::regclass",
         table,
     )
@@ -72,9 +72,9 @@ async def _add_trigger(session: PostgresSession, table: str) -> None:
             END $$;
             DROP TRIGGER IF EXISTS {_NAME} ON {table};
             CREATE TRIGGER {_NAME} AFTER INSERT OR UPDATE OR DELETE ON {table} FOR EACH ROW WHEN (CASE
+                WHEN NOT pg_try_advisory_xact_lock_shared({_QUIET}, {lock}) THEN true
                 WHEN NOT pg_try_advisory_lock({_WATCHED}, {lock}) THEN true
-                WHEN pg_advisory_unlock({_WATCHED}, {lock})
-                THEN NOT pg_try_advisory_xact_lock_shared({_QUIET}, {lock})
+                ELSE NOT pg_advisory_unlock({_WATCHED}, {lock})
             END) EXECUTE FUNCTION {function}();
             COMMIT"""
         )

@@ -4,7 +4,6 @@ Statements are unnamed, and are parsed and run in one round trip. Nothing is lef
 so a pooler may hand each transaction to a different one.
 """
 
-import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,13 +13,13 @@ from asyncpg.prepared_stmt import PreparedStatement
 
 from statecar.errors import BadRequest, Misconfigured, StateError, StoreFailure, Throttled, Unavailable
 from statecar.stores.base import KeyPage, Record, Write
+from statecar.stores.coalesce import encode_batch
 from statecar.stores.contention import Contended
 from statecar.stores.postgresql.layout import Layout, WriteStatements
 from statecar.stores.sql import ReplyLost, Session, like_prefix
 
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 _READ_ONLY = "25006"
-_LARGE_BYTES = 2**18
 _BY_CLASS: dict[str, type[StateError]] = {
     **dict.fromkeys(("22", "54"), BadRequest),
     **dict.fromkeys(("25", "55", "57"), Unavailable),
@@ -99,7 +98,7 @@ class PostgresSession(Session):
         return saved[0][1] if saved else None
 
     async def write_batch(self, writes: Sequence[Write]) -> list[str | None]:
-        """Writes of one kind and consistency, with different keys and no ETags. Each result is as `save`'s."""
+        """Writes of one kind and consistency, with different keys and no ETags. Results are as `save`'s."""
         statements = self._statements(writes[0])
         if writes[0].value is None:
             await self.fetch(statements.delete_batch, [write.key for write in writes])
@@ -119,11 +118,10 @@ class PostgresSession(Session):
         return len(await self.fetch(self._layout.purge))
 
     async def _rows(self, writes: Sequence[Write]) -> list[tuple[Any, ...]]:
-        def encode() -> list[tuple[Any, ...]]:
-            return [(w.key, w.ttl, *self._layout.encode(w, w.value or b"")) for w in writes]
-
-        is_large = any(len(write.value or b"") > _LARGE_BYTES for write in writes)
-        return await asyncio.to_thread(encode) if is_large else encode()
+        contents = await encode_batch(
+            writes, lambda n: self._layout.encode(writes[n], writes[n].value or b"")
+        )
+        return [(write.key, write.ttl, *content) for write, content in zip(writes, contents, strict=True)]
 
     def _statements(self, write: Write) -> WriteStatements:
         return self._layout.strong if write.strong else self._layout.eventual

@@ -1,5 +1,5 @@
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -73,7 +73,7 @@ def _table_prefix(written: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class PostgresSettings:
-    connection: Options | None = setting(
+    connection: Mapping[str, str] | None = setting(
         "connectionString", "url", default=None, parse=_connection_string, locates=_place, secret=_passwords
     )
     host: str = setting("host", default="", locates=True)
@@ -116,7 +116,7 @@ class PostgresSettings:
             "password": self.password,
             "sslrootcert": self.root_certificate,
         }
-        return (self.connection or {}) | {name: value for name, value in fields.items() if value}
+        return dict(self.connection or {}) | {name: value for name, value in fields.items() if value}
 
 
 @dataclass(frozen=True, kw_only=True)

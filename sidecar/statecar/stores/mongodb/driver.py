@@ -1,0 +1,168 @@
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Any
+
+from pymongo import AsyncMongoClient, ReadPreference, WriteConcern, errors
+from pymongo.read_concern import ReadConcern
+
+from statecar.errors import (
+    Misconfigured,
+    NotSupported,
+    OutcomeUnknown,
+    StateError,
+    TransactionsNotSupported,
+    Unavailable,
+)
+from statecar.stores.base import Driver, KeyPage, Read, Record, Write
+from statecar.stores.coalesce import BatchRefused, Coalescer
+from statecar.stores.common import ordered_page, prefix_end
+from statecar.stores.contention import Contended, outlasting_contention
+from statecar.stores.mongodb import document, statements
+from statecar.stores.mongodb.failures import translated
+from statecar.stores.mongodb.settings import MongoSettings
+from statecar.stores.mongodb.writing import Writer
+
+_BOTH = (False, True)
+_KEYS_IN_A_COMMAND = 1000
+_SILENCE_SECONDS = 10.0
+_UNAUTHORIZED, _NO_CHANGE_STREAMS = 13, (115, 303, 40324, 40573)
+
+
+class MongoDriver(Driver[MongoSettings]):
+    def __init__(self, settings: MongoSettings) -> None:
+        super().__init__(settings)
+        self.call_timeout = settings.timeout
+        self._client: AsyncMongoClient[dict[str, Any]] | None = None
+        self._reads = {strong: self._read_batches(strong) for strong in _BOTH}
+
+    async def open(self) -> None:
+        settings = self.settings
+        client = self._client = await asyncio.to_thread(self._new_client)
+        with translated():
+            hello = await client.admin.command("hello")
+            self._is_replicated = "setName" in hello or hello.get("msg") == "isdbgrid"
+            collection = self._collection = client[settings.database].get_collection(
+                settings.collection, document.CODEC, read_concern=ReadConcern(settings.read_concern)
+            )
+            indexes = (await collection.index_information()).values()
+            if not any(index["key"][0][0] == "_ttl" for index in indexes):
+                await collection.create_index("_ttl", expireAfterSeconds=0)
+        self._strong_collection = collection.with_options(
+            read_preference=ReadPreference.PRIMARY,
+            read_concern=ReadConcern("linearizable" if self._is_replicated else "local"),
+        )
+        # Early enough for the server's own account of a shortfall to reach the caller.
+        patience = {"j": True, "wtimeout": max(int(settings.timeout * 800), 1)}
+        self._concerns = {
+            False: {"w": settings.write_concern, **patience},
+            True: {"w": "majority", **patience},
+        }
+        self._writers = {strong: Writer(collection, concern=self._concerns[strong]) for strong in _BOTH}
+        self._writes: dict[tuple[bool, ...], Coalescer[Write, str]] = {
+            kind: Coalescer(self._writers[kind[0]].write_batch) for kind in product(_BOTH, repeat=3)
+        }
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.close()
+
+    async def ping(self) -> None:
+        with translated():
+            await self._collection.database.command("ping")
+
+    async def get(self, key: str, read: Read) -> Record | None:
+        return await self._reads[read.strong].submit(key)
+
+    async def get_many(self, keys: Sequence[str], read: Read) -> Sequence[Record | StateError | None]:
+        collection = self._strong_collection if read.strong else self._collection
+        found = {}
+        with translated():
+            for start in range(0, len(keys), _KEYS_IN_A_COMMAND):
+                wanted = {"_id": {"$in": keys[start : start + _KEYS_IN_A_COMMAND]}, "$expr": statements.LIVE}
+                for stored in await collection.find(wanted, batch_size=_KEYS_IN_A_COMMAND + 1).to_list():
+                    found[stored["_id"]] = document.decode(stored)
+        return [found.get(key) for key in keys]
+
+    async def save(self, write: Write, value: bytes) -> str:
+        if write.etag is None:
+            batches = self._writes[write.strong, write.create_only, write.value is None]
+            try:
+                return await batches.submit(write, write.key, len(write.key) + len(value))
+            except BatchRefused:
+                pass
+        return await self._writers[write.strong].write_one(write)
+
+    async def delete(self, write: Write) -> None:
+        await self.save(write, b"")
+
+    async def transact(self, writes: Sequence[Write]) -> None:
+        if not self._is_replicated:
+            raise TransactionsNotSupported(
+                "MongoDB has transactions only on a replica set or sharded cluster"
+            )
+        await outlasting_contention(lambda: self._transact(writes))
+
+    async def scan(self, prefix: str, cursor: str | None, limit: int) -> KeyPage:
+        wanted = {"_id": _starting_with(prefix, cursor), "$expr": statements.LIVE}
+        with translated():
+            found = self._collection.find(wanted, {"_id": 1}, sort=[("_id", 1)], limit=limit, hint="_id_")
+            return ordered_page([stored["_id"] for stored in await found.to_list()], limit)
+
+    async def changes(self, prefix: str, notify: Callable[[str | None], None]) -> None:
+        if not self._is_replicated or self._collection.read_preference != ReadPreference.PRIMARY:
+            raise NotSupported("changes are followed only where reads go to a replica set's primary")
+        ours = [{"documentKey._id": _starting_with(prefix)}, {"documentKey": {"$exists": False}}]
+        stages: list[dict[str, Any]] = [{"$match": {"$or": ours}}, {"$project": {"documentKey": 1}}]
+        collection = self._collection.with_options(read_concern=ReadConcern())
+        with translated(), contextlib.suppress(TimeoutError):
+            try:
+                stream = await asyncio.wait_for(collection.watch(stages), _SILENCE_SECONDS)
+            except errors.OperationFailure as error:
+                if error.code in (_UNAUTHORIZED, *_NO_CHANGE_STREAMS):
+                    raise NotSupported("this server or user cannot open a change stream") from None
+                raise
+            async with stream:
+                notify(None)
+                while stream.alive:
+                    async with asyncio.timeout(_SILENCE_SECONDS):
+                        if event := await stream.try_next():
+                            notify(event.get("documentKey", {}).get("_id"))
+        raise Unavailable("MongoDB's change stream has ended or gone silent")
+
+    def _read_batches(self, strong: bool) -> Coalescer[str, Record | None]:
+        return Coalescer(lambda keys: self.get_many(keys, Read(strong)))
+
+    async def _transact(self, writes: Sequence[Write]) -> None:
+        async with self._collection.database.client.start_session() as session:
+            await session.start_transaction(
+                ReadConcern("snapshot"), WriteConcern(**self._concerns[True]), ReadPreference.PRIMARY
+            )
+            await Writer(self._collection, session=session).write_all(writes)
+            # The client repeats a commit whose reply was lost, and the server gives the first one's result.
+            try:
+                with translated(OutcomeUnknown):
+                    await session.commit_transaction()
+            except (Unavailable, Misconfigured) as error:
+                # These may have come from the repeat. Only the server's word proves a rollback.
+                raise error if isinstance(error, Contended) else OutcomeUnknown(str(error)) from None
+
+    def _new_client(self) -> AsyncMongoClient[dict[str, Any]]:
+        """Reads certificate files, so it runs off the event loop."""
+        uri = self.settings.uri
+        defaults: dict[str, Any] = {
+            "appName": "statecar",
+            "serverSelectionTimeoutMS": min(self.settings.timeout * 500, 2500),
+            "connectTimeoutMS": self.settings.timeout * 1000,
+        }
+        unset = {name: value for name, value in defaults.items() if f"{name.lower()}=" not in uri.lower()}
+        try:
+            return AsyncMongoClient(uri, retryWrites=False, retryReads=False, **unset)
+        except (errors.PyMongoError, ValueError, OSError) as error:
+            raise Misconfigured(f"check MongoDB's address, options and files: {error}") from None
+
+
+def _starting_with(prefix: str, after: str | None = None) -> dict[str, str]:
+    start = {"$gt": after} if after is not None and after >= prefix else {"$gte": prefix}
+    return start | ({"$lt": end} if (end := prefix_end(prefix)) else {})

@@ -1,0 +1,59 @@
+from statecar.errors import Misconfigured
+from statecar.stores.mysql.connect import connect
+from statecar.stores.mysql.layout import COLUMNS, Layout
+from statecar.stores.mysql.session import MySqlSession
+from statecar.stores.mysql.settings import MySqlSettings
+from statecar.stores.sql import SqlDriver
+
+
+class MySqlDriver(SqlDriver[MySqlSettings, MySqlSession]):
+    def __init__(self, settings: MySqlSettings) -> None:
+        super().__init__(
+            settings, max_connections=10, max_idle=60, cleanup_interval=settings.cleanup_interval
+        )
+        self.call_timeout = settings.timeout
+        self._layout = Layout(f"`{settings.schema}`.`{settings.table}`")
+
+    async def connect(self) -> MySqlSession:
+        return MySqlSession(await connect(self.settings), self._layout)
+
+    async def open(self) -> None:
+        """Changes nothing when the table is ready, so a user without the right to create tables can use it."""
+        layout, schema = self._layout, self.settings.schema
+        async with self.session() as session:
+            ((version, layout.max_packet_bytes),) = await session.fetch(
+                "SELECT VERSION(), @@max_allowed_packet"
+            )
+            if "MariaDB" in version:
+                layout.exact_collation = "utf8mb4_nopad_bin"
+            if not (columns := await self._columns(session)):
+                if not await session.fetch(
+                    "SELECT 1 FROM information_schema.schemata WHERE schema_name = %(name)s", name=schema
+                ):
+                    await session.execute(f"CREATE DATABASE IF NOT EXISTS `{schema}`")
+                await session.execute(
+                    f"CREATE TABLE IF NOT EXISTS {layout.table} ({layout.key_column} PRIMARY KEY, {COLUMNS}) "
+                    "ENGINE = InnoDB"
+                )
+                columns = await self._columns(session)
+            if not columns.keys() >= {"id", "value", "isbinary", "etag"}:
+                raise Misconfigured(
+                    f"the table {layout.table} lacks the columns of state.mysql: check tableName"
+                )
+            if "expiredate" not in columns:
+                await session.execute(
+                    f"ALTER TABLE {layout.table} ADD expiredate TIMESTAMP(6) NULL, ADD INDEX expiredate_idx (expiredate)"
+                )
+            layout.parses_json = columns["value"][0] == "json"
+            layout.has_exact_keys = columns["id"][1] in ("utf8mb4_nopad_bin", "utf8mb4_0900_bin")
+            await session.read([""])
+
+    async def _columns(self, session: MySqlSession) -> dict[str, tuple[str, str | None]]:
+        """The type and collation of each."""
+        rows = await session.fetch(
+            "SELECT column_name, CAST(data_type AS CHAR), collation_name FROM information_schema.columns "
+            "WHERE table_schema = %(schema)s AND table_name = %(table)s",
+            schema=self.settings.schema,
+            table=self.settings.table,
+        )
+        return {name.lower(): (kind, collation) for name, kind, collation in rows}

@@ -1,0 +1,182 @@
+"""One connection."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import aiomysql
+
+from statecar.errors import (
+    BadRequest,
+    IllegalKey,
+    Misconfigured,
+    StateError,
+    StoreFailure,
+    Throttled,
+    TooLarge,
+    Unavailable,
+)
+from statecar.stores.base import KeyPage, Record, Write
+from statecar.stores.coalesce import encode_batch
+from statecar.stores.common import new_etag, ordered_page, prefix_end
+from statecar.stores.contention import Contended
+from statecar.stores.mysql.connect import Connection
+from statecar.stores.mysql.layout import Layout
+from statecar.stores.sql import PURGE_ROWS, ReplyLost, Session, json_record, like_prefix
+from statecar.text import quote
+
+_LIVE = "(expiredate IS NULL OR expiredate > NOW(6))"
+# On a table that Dapr made, `id = 'a'` also finds 'A' and 'a '.
+_ID_BYTES = "CAST(CONVERT(id USING utf8mb4) AS BINARY)"
+_IS_KEY = f"id = %(key)s AND {_ID_BYTES} = CAST(%(key)s AS BINARY)"
+_HAS_ETAG = f"CAST(eTag AS BINARY) = CAST(%(etag)s AS BINARY) AND {_LIVE}"
+_KEYS_IN_A_STATEMENT = 500
+
+_READ_ONLY = (1290, 1792, 1836)
+# Each proves that the statement was not applied. The server's words are used only where they quote no value.
+_REFUSALS: dict[int, tuple[type[StateError], str]] = {
+    **dict.fromkeys((1020, 1213), (Contended, "")),
+    **dict.fromkeys((1047, 1205, *_READ_ONLY), (Unavailable, "")),
+    **dict.fromkeys((1226, 1637), (Throttled, "")),
+    **dict.fromkeys((1044, 1049, 1054, 1142, 1143, 1146, 1273, 1665), (Misconfigured, "")),
+    **dict.fromkeys((1021, 1114, 1197, 1644), (StoreFailure, "")),
+    **dict.fromkeys(
+        (1267, 1270, 1271, 1366, 3988), (BadRequest, "the key column's character set lacks a character")
+    ),
+    **dict.fromkeys((3140, 3157, 3819, 4025), (BadRequest, "a check on the table refused the value")),
+    **dict.fromkeys((1292, 1441), (BadRequest, "ttlInSeconds reaches past the last date of a TIMESTAMP")),
+    **dict.fromkeys(
+        (1118, 1153, 1301, 1406, 3151), (TooLarge, "the key or value is too large for the table")
+    ),
+}
+
+
+class MySqlSession(Session):
+    def __init__(self, connection: Connection, layout: Layout) -> None:
+        self._connection = connection
+        self._layout = layout
+        self._spoiled = False
+
+    @property
+    def is_usable(self) -> bool:
+        return not self._spoiled and self._connection.is_open
+
+    async def close(self) -> None:
+        try:
+            with contextlib.suppress(Exception):
+                if self.is_usable:
+                    await self._connection.ensure_closed()
+        finally:
+            self._connection.close()
+
+    async def execute(self, statement: str) -> None:
+        await self.fetch(statement)
+
+    async def fetch(self, statement: str, **values: Any) -> list[Any]:
+        text = (statement % {name: self._literal(value) for name, value in values.items()}).encode()
+        # The server would hang up, which would look like a lost reply.
+        if len(text) + 16 > self._layout.max_packet_bytes:
+            raise TooLarge(
+                f"the value is over MySQL's max_allowed_packet of {self._layout.max_packet_bytes} bytes"
+            )
+        was_spoiled, self._spoiled = self._spoiled, True
+        try:
+            rows = await self._connection.rows(text)
+        except (aiomysql.MySQLError, OSError) as error:
+            code, words = (*error.args, None, None)[:2]
+            if isinstance(error, OSError) or code not in _REFUSALS:
+                lost = isinstance(error, OSError) or not self._connection.is_open
+                raise ReplyLost(
+                    f"the connection to MySQL was lost: {error}" if lost else f"MySQL error {code}"
+                ) from None
+            self._spoiled = was_spoiled or code in _READ_ONLY  # a new connection may find the new primary
+            kind, advice = _REFUSALS[code]
+            raise kind(f"MySQL: {advice or words}") from None
+        self._spoiled = was_spoiled
+        return rows
+
+    async def read(self, keys: Sequence[str]) -> list[Record | StateError | None]:
+        found = {}
+        for start in range(0, len(keys), _KEYS_IN_A_STATEMENT):
+            rows = await self.fetch(
+                "SELECT id, value, isbinary, eTag, UNIX_TIMESTAMP(expiredate) "
+                f"FROM {self._layout.table} WHERE id IN %(keys)s AND {_LIVE}",
+                keys=tuple(keys[start : start + _KEYS_IN_A_STATEMENT]),
+            )
+            for key, value, is_binary, etag, expiry in rows:
+                found[key] = json_record(value, is_binary, etag, float(expiry) if expiry else None)
+        return [found.get(key) for key in keys]
+
+    async def scan(self, prefix: str, cursor: str | None, limit: int) -> KeyPage:
+        end, conditions = prefix_end(prefix), [_LIVE, "true" if cursor is None else "id > %(cursor)s"]
+        if self._layout.has_exact_keys:
+            conditions += ["id >= %(prefix)s", "id < %(end)s" if end else "true"]
+        else:
+            # The index's range for a pattern leaves out keys with a control character or emoji just after it.
+            conditions += [
+                "id LIKE %(wider)s ESCAPE '!'",
+                f"{_ID_BYTES} LIKE CAST(%(pattern)s AS BINARY) ESCAPE '!'",
+            ]
+        rows = await self.fetch(
+            f"SELECT id FROM {self._layout.table} FORCE INDEX (PRIMARY) "
+            f"WHERE {' AND '.join(conditions)} ORDER BY id LIMIT {limit:d}",
+            **{"cursor": cursor, "prefix": prefix, "end": end},
+            **{"pattern": like_prefix(prefix), "wider": like_prefix(prefix[:-1])},
+        )
+        return ordered_page([key for (key,) in rows], limit)
+
+    async def save(self, write: Write, value: bytes) -> str | None:
+        table, new = self._layout.table, new_etag()
+        ((text, is_binary),) = await encode_batch([write], lambda _: self._layout.encode(write))
+        expiry = "NOW(6) + INTERVAL %(ttl)s SECOND" if write.ttl else "NULL"
+        if write.etag is not None:
+            statement = (
+                f"UPDATE {table} SET value = %(text)s, isbinary = %(binary)s, eTag = %(new)s, "
+                f"expiredate = {'expiredate' if write.kept_expiry else expiry} WHERE {_IS_KEY} AND {_HAS_ETAG}"
+            )
+        else:
+            # Assignments run in order, so the later ones can ask whether the first took place.
+            statement = (
+                f"INSERT INTO {table} (id, value, isbinary, eTag, expiredate) "
+                f"VALUES (%(key)s, %(text)s, %(binary)s, %(new)s, {expiry}) ON DUPLICATE KEY UPDATE "
+                f"eTag = IF(NOT {_LIVE} OR ({'false' if write.create_only else _IS_KEY}), %(new)s, eTag), "
+            ) + ", ".join(
+                f"{column} = IF(eTag = %(new)s, VALUES({column}), {column})"
+                for column in ("id", "value", "isbinary", "expiredate")
+            )
+        await self.fetch(
+            statement, key=write.key, text=text, binary=is_binary, new=new, ttl=write.ttl, etag=write.etag
+        )
+        if self._connection.affected_rows():
+            return new
+        if write.etag is None and not self._layout.has_exact_keys:
+            await self._refuse_a_clash(write)
+        return None
+
+    async def delete(self, write: Write) -> bool:
+        check = "true" if write.etag is None else _HAS_ETAG
+        await self.fetch(
+            f"DELETE FROM {self._layout.table} WHERE {_IS_KEY} AND {check}", key=write.key, etag=write.etag
+        )
+        return bool(self._connection.affected_rows())
+
+    async def purge(self) -> int:
+        await self.fetch(f"DELETE FROM {self._layout.table} WHERE expiredate <= NOW(6) LIMIT {PURGE_ROWS}")
+        return int(self._connection.affected_rows())
+
+    def _literal(self, value: str | int | tuple[str, ...] | None) -> str:
+        if isinstance(value, tuple):
+            return f"({', '.join(map(self._literal, value))})"
+        if isinstance(value, str):
+            return f"'{self._connection.escape_string(value)}'"
+        return "NULL" if value is None else f"{value:d}"
+
+    async def _refuse_a_clash(self, write: Write) -> None:
+        table = self._layout.table
+        if not write.create_only or await self.fetch(
+            f"SELECT 1 FROM {table} WHERE id = %(key)s AND NOT ({_IS_KEY})", key=write.key
+        ):
+            raise IllegalKey(
+                f"the table's collation cannot tell the key {quote(write.key)} from one that it holds; "
+                f"to keep them apart, run ALTER TABLE {table} MODIFY {self._layout.key_column}"
+            )
