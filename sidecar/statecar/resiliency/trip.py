@@ -42,7 +42,7 @@ def compile_trip(expression: str) -> Callable[[Mapping[str, int]], bool]:
     except (SyntaxError, MemoryError):
         raise ValueError("is not an expression such as consecutiveFailures > 5") from None
     term = _term(tree)
-    if isinstance(tree, ast.Name | ast.BinOp | ast.Call) or type(getattr(tree, "value", True)) is not bool:
+    if not _is_condition(tree) or re.search(r"!(?!=|\s*(?:[(!]|true|false))", expression):
         raise ValueError("must compare something, as in consecutiveFailures > 5")
 
     def trips(counts: Mapping[str, int]) -> bool:
@@ -52,6 +52,15 @@ def compile_trip(expression: str) -> Callable[[Mapping[str, int]], bool]:
             return False
 
     return trips
+
+
+def _is_condition(node: ast.expr) -> bool:
+    match node:
+        case ast.BoolOp(values=values):
+            return all(map(_is_condition, values))
+        case ast.UnaryOp(op=ast.Not(), operand=operand):
+            return _is_condition(operand)
+    return isinstance(node, ast.Compare) or (isinstance(node, ast.Constant) and isinstance(node.value, bool))
 
 
 def _term(node: ast.expr) -> _Term:

@@ -1,5 +1,6 @@
 """State in the sidecar's own memory. Nothing awaits between a check and its write, so each call is atomic."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from itertools import islice
@@ -9,6 +10,7 @@ from sortedcontainers import SortedDict, SortedList
 from statecar.stores.base import Driver, KeyPage, Read, Record, Write
 from statecar.stores.common import check_condition, expiry, new_etag, ordered_page, prefix_end
 from statecar.stores.memory import MemorySettings
+from statecar.stores.subscribers import Notify, Subscribers
 
 
 class MemoryDriver(Driver[MemorySettings]):
@@ -18,6 +20,7 @@ class MemoryDriver(Driver[MemorySettings]):
         super().__init__(settings)
         self._records: SortedDict[str, Record] = SortedDict()
         self._expiries: SortedList[tuple[float, str]] = SortedList()
+        self._subscribers = Subscribers()
 
     async def open(self) -> None:
         pass
@@ -52,6 +55,11 @@ class MemoryDriver(Driver[MemorySettings]):
         keys = self._records.irange(start, prefix_end(prefix), inclusive=(True, False))
         return ordered_page(list(islice(keys, limit)), limit)
 
+    async def changes(self, prefix: str, notify: Notify) -> None:
+        with self._subscribers.subscribed(prefix, notify):
+            notify(None)
+            await asyncio.Event().wait()
+
     def _apply(self, writes: Sequence[Write]) -> str:
         self._drop_expired()
         for write in writes:
@@ -67,6 +75,7 @@ class MemoryDriver(Driver[MemorySettings]):
                 self._records[write.key] = Record(write.value, etag, expires_at)
                 if expires_at:
                     self._expiries.add((expires_at, write.key))
+        self._subscribers.report(writes)
         return etag
 
     def _drop_expired(self) -> None:

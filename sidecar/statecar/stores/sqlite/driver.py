@@ -13,9 +13,11 @@ from statecar.stores.base import Driver, KeyPage, Read, Record, Write
 from statecar.stores.common import Interval, ordered_page
 from statecar.stores.sqlite import SqliteSettings
 from statecar.stores.sqlite.table import Table
+from statecar.stores.subscribers import Notify, Subscribers
 
 T = TypeVar("T")
 
+_POLL_SECONDS = 0.25
 _TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL)
 _MISCONFIGURED = (
     sqlite3.SQLITE_CANTOPEN,
@@ -61,6 +63,7 @@ class SqliteDriver(Driver[SqliteSettings]):
         super().__init__(settings)
         self.call_timeout = settings.timeout
         self._purge = Interval(settings.cleanup_interval)
+        self._subscribers = Subscribers()
         self._uri = _as_uri(settings.connection_string)
         self._writer = _Lane(lambda: Table(self._uri, settings))
         self._reader = _Lane(lambda: Table(self._uri, settings))
@@ -86,16 +89,38 @@ class SqliteDriver(Driver[SqliteSettings]):
         return await self._reader.run(lambda table: table.read(keys))
 
     async def save(self, write: Write, value: bytes) -> str:
-        return await self._writer.run(lambda table: table.write([write]))
+        return await self._write([write])
 
     async def delete(self, write: Write) -> None:
-        await self.transact([write])
+        await self._write([write])
 
     async def transact(self, writes: Sequence[Write]) -> None:
-        await self._writer.run(lambda table: table.write(writes))
+        await self._write(writes)
 
     async def scan(self, prefix: str, cursor: str | None, limit: int) -> KeyPage:
         return ordered_page(await self._reader.run(lambda table: table.keys(prefix, cursor, limit)), limit)
+
+    async def changes(self, prefix: str, notify: Notify) -> None:
+        """SQLite tells that another process has written, but not what."""
+        with self._subscribers.subscribed(prefix, notify):
+            seen = None
+            while True:
+                if (version := await self._writer.run(Table.data_version)) != seen:
+                    seen = version
+                    notify(None)
+                await asyncio.sleep(_POLL_SECONDS)
+
+    async def _write(self, writes: Sequence[Write]) -> str:
+        loop = asyncio.get_running_loop()
+
+        def write_and_report(table: Table) -> str:
+            try:
+                return table.write(writes)
+            finally:  # here, as a write goes on after its call is cancelled
+                if self._subscribers.active:
+                    loop.call_soon_threadsafe(self._subscribers.report, writes)
+
+        return await self._writer.run(write_and_report)
 
 
 def _as_uri(connection_string: str) -> str:

@@ -40,7 +40,7 @@ class Table:
                 f"CREATE TABLE IF NOT EXISTS {metadata} (key TEXT NOT NULL PRIMARY KEY, value TEXT NOT NULL)"
             )
             self._db.execute(f"INSERT OR IGNORE INTO {metadata} VALUES ('migrations', '1')")
-        self.read([""])  # a table of this name with other columns fails the load, not each call
+            self.read([""])  # a table of this name with other columns fails the load, not each call
 
     def read(self, keys: Sequence[str]) -> list[Record | None]:
         query = (
@@ -75,6 +75,10 @@ class Table:
                 else:
                     etag = self._save(write, write.value)
         return etag
+
+    def data_version(self) -> int:
+        """Changes when any other connection commits."""
+        return int(self._db.execute("PRAGMA data_version").fetchone()[0])
 
     def purge(self) -> None:
         self._db.execute(f"DELETE FROM {self._name} WHERE NOT {_LIVE}")
