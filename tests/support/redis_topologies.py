@@ -54,11 +54,15 @@ class _Deployment(contextlib.ExitStack):
 
 
 class Replicated(_Deployment):
-    def __init__(self, folder, *options, replicas=2, password=None):
+    def __init__(self, folder, *options, replicas=2, password=None, public_port=lambda server: server.port):
+        """`public_port` gives the port at which everyone else reaches a server, such as a proxy's."""
         super().__init__()
         self._folder = folder
         self.servers = [RedisServer(folder, *options, password=password) for _ in range(replicas + 1)]
         self.primary, *self.replicas = self.servers
+        self.public_ports = {server: public_port(server) for server in self.servers}
+        for server, port in self.public_ports.items():
+            server.command += ["--replica-announce-port", str(port)]
         self.metadata = {"redisHost": self.primary.address} | (
             {"redisPassword": password} if password else {}
         )
@@ -67,16 +71,16 @@ class Replicated(_Deployment):
         for server in self.servers:
             self._run(server)
         for replica in self.replicas:
-            replica.client.replicaof("127.0.0.1", self.primary.port)
+            replica.client.replicaof("127.0.0.1", self.public_ports[self.primary])
         wait_for_replicas(self.primary, len(self.replicas))
 
 
 class SentinelServer(Server):
-    def __init__(self, folder, primary, down_after, password=None):
+    def __init__(self, folder, primary, primary_port, down_after, password=None):
         port = free_port()
         self.address = f"127.0.0.1:{port}"
         self.client = redis.Redis("127.0.0.1", port, password=password, retry=None, socket_timeout=10)
-        lines = [f"port {port}", "bind 127.0.0.1", f"sentinel monitor main 127.0.0.1 {primary.port} 2"]
+        lines = [f"port {port}", "bind 127.0.0.1", f"sentinel monitor main 127.0.0.1 {primary_port} 2"]
         lines += [
             f"sentinel down-after-milliseconds main {down_after}",
             "sentinel failover-timeout main 3000",
@@ -100,10 +104,13 @@ class SentinelServer(Server):
 class Sentinels(Replicated):
     """A primary, two replicas and three sentinels."""
 
-    def __init__(self, folder, *options, password=None, sentinel_password=None, down_after=1500):
-        super().__init__(folder, *options, password=password)
+    def __init__(self, folder, *options, password=None, sentinel_password=None, down_after=1500, **named):
+        super().__init__(folder, *options, password=password, **named)
         self.sentinels = [
-            SentinelServer(folder, self.primary, down_after, sentinel_password) for _ in range(3)
+            SentinelServer(
+                folder, self.primary, self.public_ports[self.primary], down_after, sentinel_password
+            )
+            for _ in range(3)
         ]
         self.metadata |= {
             "redisHost": ",".join(sentinel.address for sentinel in self.sentinels),
@@ -126,13 +133,17 @@ class Sentinels(Replicated):
                 ("master", 2, 2)
             } or len({view["port"] for view in views}) > 1:
                 return None
-            primary = next(server for server in self.servers if server.port == views[0]["port"])
+            primary = next(server for server in self.servers if self.public_ports[server] == views[0]["port"])
             others = [server for server in self.servers if server is not primary and is_running(server)]
             links = [
                 (state.get("master_port"), state.get("master_link_status"))
                 for state in map(replication, others)
             ]
-            if primary is other_than or not is_running(primary) or set(links) - {(primary.port, "up")}:
+            if (
+                primary is other_than
+                or not is_running(primary)
+                or set(links) - {(self.public_ports[primary], "up")}
+            ):
                 return None
             return primary, others
 
@@ -158,7 +169,7 @@ class Sentinels(Replicated):
 
     def bring_back(self, server):
         server.start()
-        server.client.replicaof("127.0.0.1", self.primary.port)
+        server.client.replicaof("127.0.0.1", self.public_ports[self.primary])
         self.settle()
 
 

@@ -1,0 +1,61 @@
+"""Runs clients through several sidecars while things break, and checks what they saw. See docs/chaos.md."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import uvloop
+from msgspec import json
+
+from statecar.text import comma_list
+from tests.chaos.faults import SIDECAR_FAULTS
+from tests.chaos.planted import BUGS
+from tests.chaos.run import Options, run
+from tests.chaos.stores import STORES
+from tests.chaos.workload import MIXES
+from tests.support.daprd import DAPRD
+
+
+def parse_options():
+    parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
+    parser.set_defaults(**vars(Options()))
+    parser.add_argument("--store", choices=STORES)
+    parser.add_argument("--sidecar", choices=("statecar", "daprd"), help="daprd's path is the variable DAPRD")
+    parser.add_argument("--seed", type=int)
+    parser.add_argument("--operations", type=int, help="at least this many (default: %(default)s)")
+    parser.add_argument("--consistency", choices=("strong", "eventual"))
+    parser.add_argument("--mix", choices=MIXES)
+    parser.add_argument("--faults", type=comma_list, help="names with commas between, or none (default: all)")
+    parser.add_argument("--plant", choices=BUGS, help="put a bug into Statecar's Redis driver")
+    options = Options(**vars(parser.parse_args()))
+    known = (*SIDECAR_FAULTS, *STORES[options.store].faults, "none")
+    if set(options.faults or ()) - set(known):
+        parser.error(f"the faults for {options.store} are {', '.join(known)}")
+    if options.sidecar == "daprd" and not DAPRD:
+        parser.error("set DAPRD to the path of a daprd")
+    if options.plant and (options.sidecar == "daprd" or STORES[options.store].type != "state.redis"):
+        parser.error("--plant needs Statecar on redis or sentinel")
+    return options
+
+
+def main():
+    options, folder = parse_options(), Path(tempfile.mkdtemp(prefix="statecar-chaos-"))
+    print(f"{options.sidecar} on {options.store}, seed {options.seed}, in {folder}", flush=True)
+    result = uvloop.run(run(options, folder))
+    print(result.summary())
+    if not result.violations:
+        shutil.rmtree(folder)
+        return 0
+    for name, lines in (
+        ("history", result.record.history),
+        ("faults", result.struck),
+        ("findings", result.violations),
+    ):
+        (folder / f"{name}.jsonl").write_bytes(json.Encoder().encode_lines(lines))
+    print(f"the history, the faults, the findings and the logs are in {folder}")
+    return 1
+
+
+sys.exit(main())

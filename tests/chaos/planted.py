@@ -1,0 +1,43 @@
+"""`planted.py BUG run ...` is Statecar with one bug in its Redis driver, for the checker to catch."""
+
+import runpy
+import sys
+
+from statecar.errors import Conflict, Unavailable
+from statecar.stores.base import Read
+from statecar.stores.redis import script
+from statecar.stores.redis.driver import RedisDriver
+
+
+def resend():
+    """Takes a lost reply for a write that never arrived. Only a fault can show this one."""
+    script.OutcomeUnknown = Unavailable
+
+
+def check_then_write():
+    save = RedisDriver.save
+
+    async def in_two_steps(self, write, value):
+        if write.etag:
+            record = await self.get(write.key, Read())
+            if not record or record.etag != write.etag:
+                raise Conflict(write.key)
+            write.etag = None
+        return await save(self, write, value)
+
+    RedisDriver.save = in_two_steps
+
+
+def split_transactions():
+    async def one_by_one(self, writes):
+        for write in writes:
+            await self.save(write, write.value)
+
+    RedisDriver.transact = one_by_one
+
+
+BUGS = {"resend": resend, "check-then-write": check_then_write, "split-transactions": split_transactions}
+
+if __name__ == "__main__":
+    BUGS[sys.argv.pop(1)]()
+    runpy.run_module("statecar", run_name="__main__")

@@ -1,0 +1,137 @@
+"""One run: clients and faults together, then a last read of every key, then the checks."""
+
+import asyncio
+import random
+from collections import Counter
+from dataclasses import dataclass
+from time import perf_counter
+
+from tests.chaos import checks
+from tests.chaos.faults import SIDECAR_FAULTS, Faults
+from tests.chaos.history import Outcome
+from tests.chaos.system import System
+from tests.chaos.workload import ACCOUNTS, Client, Record
+
+_CLIENTS_FOR_A_SIDECAR = 8
+_PATIENCE = 300
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    store: str = "redis"
+    sidecar: str = "statecar"
+    seed: int = 1
+    operations: int = 20_000
+    consistency: str = "strong"
+    mix: str = "all"
+    faults: list[str] | None = None
+    """None is all that the store has."""
+    plant: str | None = None
+
+
+@dataclass
+class Result:
+    record: Record
+    struck: list[tuple[str, float, float]]
+    violations: list[checks.Finding]
+    allowed: list[checks.Finding]
+    """What the store's manual says that a failover can do."""
+    unasked_exits: int
+
+    def summary(self):
+        def counted(things):
+            return ", ".join(f"{count:,} {thing}" for thing, count in Counter(things).most_common()) or "none"
+
+        calls = {outcome.value: count for outcome, count in self.record.calls.items()}
+        keys = len({op.key for op in self.record.history})
+        lines = [f"{self.record.calls.total():,} operations on {keys:,} keys: {counted(calls)}"]
+        lines.append(f"{len(self.struck)} faults: {counted(name for name, *_ in self.struck)}")
+        lines += [f"{self.unasked_exits} times a sidecar exited by itself"] if self.unasked_exits else []
+        for label, findings in (("allowed", self.allowed), ("VIOLATION", self.violations)):
+            for kind, count in Counter(finding.kind for finding in findings).most_common():
+                first = next(finding for finding in findings if finding.kind == kind)
+                lines.append(f"{label}: {kind} ({count:,} found; the first: {first.key})")
+        return "\n".join(lines if self.violations else [*lines, "no violation"])
+
+
+async def run(options, folder):
+    record, struck = Record(), []
+    async with System(folder, options) as system:
+        await system.start()
+        ports = [sidecar.port for sidecar in system.sidecars] * _CLIENTS_FOR_A_SIDECAR
+        clients = [
+            Client(port, record, random.Random(f"{options.seed} client {number}"), options.consistency)
+            for number, port in enumerate(ports)
+        ]
+        for client in clients:
+            system.callback(client.close)
+        for key in ACCOUNTS:
+            assert await clients[0].save(key, None) is Outcome.OK, "the store failed before any fault"
+
+        async with asyncio.TaskGroup() as background:
+            helpers = [
+                background.create_task(work) for work in (system.supervise(), _expect_progress(record))
+            ]
+            async with asyncio.TaskGroup() as load:
+                for client in clients:
+                    load.create_task(client.work(options.mix))
+                # Two lanes, so that a fault of a sidecar can meet one of the store.
+                await asyncio.gather(
+                    _strike(system, options, record, struck, SIDECAR_FAULTS, options.operations // 20),
+                    _strike(system, options, record, struck, system.store.faults, options.operations // 100),
+                )
+                record.is_over = True
+            balances = await _read_everything(clients, record)
+            for helper in helpers:
+                helper.cancel()
+
+    findings = checks.check(record.history, balances)
+    allowed = [found for found in findings if found.kind == checks.DIRTY_READ and system.store.fails_over]
+    violations = [found for found in findings if found not in allowed]
+    return Result(record, struck, violations, allowed, system.unasked_exits)
+
+
+async def _strike(system, options, record, struck, names, longest_gap):
+    """Until there are enough operations and each fault has struck. Gaps count calls, to suit any machine."""
+    names = [name for name in names if options.faults is None or name in options.faults]
+    chance = random.Random(f"{options.seed} {names}")
+    faults, unused = Faults(system, chance), set(names)
+    order = []
+    while unused or record.calls.total() < options.operations:
+        due = record.answered + 100 + chance.randint(0, longest_gap)
+        while record.answered < due:
+            await asyncio.sleep(0.02)
+        if names:
+            order = order or chance.sample(names, len(names))
+            name, start = order.pop(), perf_counter()
+            await faults.strike(name)
+            struck.append((name, start, perf_counter()))
+            unused.discard(name)
+
+
+async def _expect_progress(record):
+    while True:
+        before = record.answered
+        await asyncio.sleep(_PATIENCE)
+        assert record.answered > before, f"no call was answered for {_PATIENCE}s: a sidecar did not recover"
+
+
+async def _read_everything(clients, record):
+    """Through every sidecar, so each must have recovered. Returns the balances."""
+
+    async def read(client, key):
+        while not (seen := await client.read(key)):
+            pass
+        return seen
+
+    async def read_share(number):
+        for key in keys[number :: len(clients)]:
+            await read(clients[number], key)
+
+    keys = sorted({op.key for op in record.history})
+    await asyncio.gather(*map(read_share, range(len(clients))))
+    # A write with an unknown outcome can still land, so only two equal rounds are one instant.
+    earlier, accounts = None, []
+    while earlier != accounts:
+        earlier, accounts = accounts, [await read(clients[0], key) for key in ACCOUNTS]
+    return [account.balance for account in accounts]

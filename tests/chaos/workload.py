@@ -1,0 +1,155 @@
+"""Clients that race on a few keys and move money between accounts, and write down what they see."""
+
+import asyncio
+import itertools
+from collections import Counter
+from time import perf_counter
+from typing import NamedTuple
+
+from msgspec import json
+
+from tests.chaos.connection import Connection
+from tests.chaos.history import ABSENT, Op, Outcome
+
+STORE = "store"
+MIXES = ("all", "updates", "transfers")
+ACCOUNTS = [f"account-{number}" for number in range(32)]
+
+_URL = f"/v1.0/state/{STORE}"
+_LIVE_REGISTERS = 16
+# Old keys are left alone, so that a write lost later, in a restart, is still there to be missed.
+_CALLS_FOR_A_REGISTER = 100
+_PAUSE_AFTER_AN_ERROR = 0.05
+
+
+class Seen(NamedTuple):
+    value: int
+    etag: str | None = None
+    balance: int = 0
+
+
+class Record:
+    """What all clients share."""
+
+    def __init__(self):
+        self.history = []
+        self.calls = Counter()
+        self.values = itertools.count(1)
+        self.is_over = False
+        self._picks = 0
+
+    @property
+    def answered(self):
+        return self.calls[Outcome.OK] + self.calls[Outcome.CONFLICT]
+
+    def pick_register(self, chance):
+        self._picks += 1
+        return f"register-{self._picks // _CALLS_FOR_A_REGISTER + chance.randrange(_LIVE_REGISTERS)}"
+
+
+class Client:
+    def __init__(self, port, record, chance, consistency):
+        self._port, self._record, self._chance, self._consistency = port, record, chance, consistency
+        self._connection = None
+        self._seen = {}
+
+    async def work(self, mix):
+        """The mix "updates" has only reads, and saves with an ETag, of keys that exist."""
+        while not self._record.is_over:
+            if mix == "updates":
+                await self._touch()
+            elif mix == "transfers" or self._chance.random() < 0.2:
+                await self._transfer()
+            else:
+                await self._use_register(self._record.pick_register(self._chance))
+
+    def close(self):
+        if self._connection:
+            self._connection.transport.abort()
+
+    async def read(self, key):
+        """None if it failed."""
+        reply, start, end = await self._call("GET", f"{_URL}/{key}?consistency={self._consistency}")
+        if reply.outcome is not Outcome.OK:
+            return None
+        stored = json.decode(reply.body) if reply.status == 200 else {"write": ABSENT, "balance": 0}
+        seen = self._seen[key] = Seen(stored["write"], reply.etag, stored["balance"])
+        self._record.history.append(Op(key, False, seen.value, start, end, etag=seen.etag))
+        return seen
+
+    async def save(self, key, over):
+        """`over` is what the key must hold, or None for a plain save."""
+        value = next(self._record.values)
+        item = self._item(key, value, over, over.balance if over else 0)
+        reply, start, end = await self._call("POST", _URL, json.encode([item]))
+        self._record.history.append(
+            Op(key, True, value, start, end, reply.outcome, over and over.value, reply.etag)
+        )
+        if reply.etag:
+            self._seen[key] = Seen(value, reply.etag)
+        return reply.outcome
+
+    async def _use_register(self, key):
+        # What this client saw last may be long out of date, which is the point.
+        seen, dice = self._seen.get(key), self._chance.random()
+        if dice < 0.4 or not seen:
+            if (seen := await self.read(key)) and dice < 0.25:
+                await self.save(key, seen)
+        elif dice < 0.65:
+            await self.save(key, seen)
+        elif dice < 0.75:
+            await self.save(key, Seen(ABSENT))
+        elif dice < 0.87:
+            await self.save(key, None)
+        else:
+            await self._delete(key, seen if seen.etag and dice < 0.96 else None)
+
+    async def _delete(self, key, over):
+        path = f"{_URL}/{key}?consistency={self._consistency}" + ("&concurrency=first-write" if over else "")
+        reply, start, end = await self._call(
+            "DELETE", path, b"", f"If-Match: {over.etag}\r\n" if over else ""
+        )
+        self._record.history.append(Op(key, True, ABSENT, start, end, reply.outcome, over and over.value))
+
+    async def _touch(self):
+        key = self._chance.choice(ACCOUNTS)
+        if seen := await self.read(key):
+            await self.save(key, seen)
+
+    async def _transfer(self):
+        keys, amount = self._chance.sample(ACCOUNTS, 2), self._chance.randrange(1, 1000)
+        before = [await self.read(key) for key in keys]
+        if not all(before):
+            return
+        value = next(self._record.values)
+        operations = [
+            {"operation": "upsert", "request": self._item(key, value, seen, seen.balance + change)}
+            for key, seen, change in zip(keys, before, (-amount, amount), strict=True)
+        ]
+        reply, start, end = await self._call(
+            "POST", f"{_URL}/transaction", json.encode({"operations": operations})
+        )
+        for key, seen in zip(keys, before, strict=True):
+            self._record.history.append(
+                Op(key, True, value, start, end, reply.outcome, seen.value, None, True)
+            )
+
+    def _item(self, key, value, over, balance):
+        options = {"consistency": self._consistency} | ({"concurrency": "first-write"} if over else {})
+        item = {"key": key, "value": {"write": value, "balance": balance}, "options": options}
+        return item | {"etag": over.etag} if over and over.etag else item
+
+    async def _call(self, *request):
+        while not self._connection or self._connection.transport.is_closing():
+            try:
+                loop = asyncio.get_running_loop()
+                _, self._connection = await loop.create_connection(Connection, "127.0.0.1", self._port)
+            except OSError:
+                await asyncio.sleep(4 * _PAUSE_AFTER_AN_ERROR)
+        start = perf_counter()
+        reply = await self._connection.call(*request)
+        end, outcome = perf_counter(), reply.outcome
+        self._record.calls[outcome] += 1
+        if outcome in (Outcome.REFUSED, Outcome.UNKNOWN):
+            await asyncio.sleep(_PAUSE_AFTER_AN_ERROR)
+        return reply, start, end
