@@ -12,9 +12,10 @@ from statecar.api.sidecar import Sidecar
 from statecar.errors import StateError
 from statecar.grpc import health, sidecar_methods, state_methods, trace_context
 from statecar.grpc import messages_pb2 as pb
-from statecar.grpc.framing import ACCEPTED_ENCODINGS, frame, read_message, timeout_seconds
+from statecar.grpc.framing import ACCEPTED_ENCODINGS, frame, timeout_seconds
 from statecar.grpc.methods import CallHeaders, Method
 from statecar.grpc.status import CallFailed, Code, Headers
+from statecar.grpc.upload import Upload
 from statecar.text import quote
 
 if TYPE_CHECKING:
@@ -38,7 +39,6 @@ class GrpcApp:
     def __init__(self, sidecar: Sidecar) -> None:
         self._sidecar = sidecar
         self._spans = sidecar.spans
-        self._max_message = sidecar.config.max_body_bytes
         self._logs_calls = sidecar.config.api_logging
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -47,6 +47,10 @@ class GrpcApp:
             b"application/grpc"
         ):
             return await _refuse_plain_http(send)
+        if headers.get(b"te") != b"trailers":  # the call could run, but never be told that it had
+            return await _fail(
+                send, CallFailed(Code.INVALID_ARGUMENT, 'gRPC needs the header "te: trailers"'), []
+            )
         if not (method := METHODS.get(path)):
             if path == health.WATCH_PATH:
                 return await self._watch_health(receive, send, headers)
@@ -92,13 +96,14 @@ class GrpcApp:
         return CallFailed(Code.DEADLINE_EXCEEDED, "the deadline passed; a write may still have been applied")
 
     async def _run(self, method: Method, receive: Receive, headers: CallHeaders) -> bytes:
-        request = await read_message(method.request, receive, headers, self._max_message)
-        reply = await method.handler(self._sidecar, request, headers)
+        with Upload(self._sidecar, receive, headers) as upload:
+            reply = await method.handler(self._sidecar, await upload.message(method.request), headers)
         return _EMPTY if reply is None else frame(reply)
 
     async def _watch_health(self, receive: Receive, send: Send, headers: CallHeaders) -> None:
         try:
-            name = (await read_message(pb.HealthCheckRequest, receive, headers, self._max_message)).service
+            with Upload(self._sidecar, receive, headers) as upload:
+                name = (await upload.message(pb.HealthCheckRequest)).service
         except StateError as error:
             return await _fail(send, CallFailed.of(describe(error, "ERR_MALFORMED_REQUEST")), [])
         except CallFailed as failed:

@@ -10,6 +10,10 @@ from statecar.api.sidecar import Sidecar
 from statecar.grpc.app import GrpcApp
 
 _MAX_STREAMS = 1024
+# A message that waits for admission lies unread in both windows. The stream's is the smallest there is, and
+# the connection's has room beyond all that may wait, so that an admitted message can always arrive.
+_STREAM_WINDOW = 2**16 - 1
+_CONNECTION_WINDOW = 160 * _STREAM_WINDOW
 
 
 async def serve_grpc(sidecar: Sidecar, sockets: list[socket.socket], stop: asyncio.Event) -> None:
@@ -25,6 +29,8 @@ async def serve_grpc(sidecar: Sidecar, sockets: list[socket.socket], stop: async
         date_header=False,
         runtime_threads=1,
         max_concurrent_streams=_MAX_STREAMS,
+        h2_initial_stream_window_size=_STREAM_WINDOW,
+        h2_initial_connection_window_size=_CONNECTION_WINDOW,
         h2_max_header_list_size=config.max_header_bytes,
         limit_request_fields=0,
         # A client cannot tell a connection closed for idleness from a lost write.

@@ -9,6 +9,8 @@ from statecar.api.sidecar import Sidecar
 from statecar.errors import BadRequest, TooManyOperations, UnknownOperation
 from statecar.grpc import messages_pb2 as pb
 from statecar.grpc.methods import DAPR_SERVICE, CallHeaders, Service
+from statecar.keyspace.scope import Scope
+from statecar.query.search import search
 from statecar.state.changes import Change
 from statecar.state.limits import check_item_count, check_nesting
 from statecar.state.retries import RetryPolicy, request_policy
@@ -88,6 +90,18 @@ async def execute_transaction(
         for change in changes:
             change.metadata = {**shared, **change.metadata}
     await sidecar.service.transact(request.store_name, changes, _retry(headers))
+
+
+@service.add("QueryStateAlpha1", pb.QueryStateRequest, "ERR_STATE_QUERY")
+async def query_state(
+    sidecar: Sidecar, request: pb.QueryStateRequest, headers: CallHeaders
+) -> pb.QueryStateResponse:
+    text = request.query.encode()
+    check_nesting(text)
+    scope = Scope.of(dict(request.metadata), retry=_retry(headers))
+    page = await search(sidecar.service, request.store_name, text, scope)
+    rows = [pb.QueryStateItem(key=key, data=record.value, etag=record.etag) for key, record in page.rows]
+    return pb.QueryStateResponse(results=rows, token=page.token)
 
 
 @service.add("GetActorState", pb.GetActorStateRequest, "ERR_ACTOR_STATE_GET")
