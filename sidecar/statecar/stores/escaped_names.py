@@ -20,6 +20,10 @@ def _escape(text: str) -> str:
     return _MARK + quoted.replace("%", "~")
 
 
+def _unescape(name: str) -> str:
+    return urllib.parse.unquote(name.removeprefix(_MARK).replace("~", "%"))
+
+
 class Names:
     def __init__(self, awkward: str, max_bytes: int) -> None:
         """`awkward` is a pattern that is found in every key that needs another name."""
@@ -36,6 +40,11 @@ class Names:
             )
         return name
 
+    def key(self, name: str) -> str | None:
+        """The key that has this name, if any has."""
+        key = _unescape(name) if name.startswith(_MARK) else name
+        return key if self.of(key) == name else None
+
     async def scan(
         self, prefix: str, cursor: str | None, list_names: Callable[[str, str | None], Awaitable[KeyPage]]
     ) -> KeyPage:
@@ -51,5 +60,4 @@ class Names:
             return KeyPage(
                 [name for name in page.keys if not name.startswith(_MARK)], following or "escaped:"
             )
-        keys = [urllib.parse.unquote(name.removeprefix(_MARK).replace("~", "%")) for name in page.keys]
-        return KeyPage(keys, following)
+        return KeyPage([_unescape(name) for name in page.keys], following)
