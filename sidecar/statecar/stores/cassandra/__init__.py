@@ -1,0 +1,65 @@
+import functools
+from dataclasses import dataclass
+
+from statecar import text
+from statecar.errors import Misconfigured
+from statecar.stores.common import sql_name
+from statecar.stores.endpoints import Address, Certificates, addresses, positive_integer
+from statecar.stores.settings import setting
+from statecar.stores.spec import Capabilities, StoreSpec
+
+_LEVELS = ("ALL", "ANY", "ONE", "TWO", "THREE", "QUORUM", "LOCAL_QUORUM", "EACH_QUORUM", "LOCAL_ONE")
+
+
+def _level(written: str, levels: tuple[str, ...]) -> str:
+    """The client's name for a level in Dapr's spelling or CQL's."""
+    for level in levels:
+        if level.replace("_", "") == written.strip().upper().replace("_", ""):
+            return level
+    raise ValueError(f"must be one of {', '.join(level.title().replace('_', '') for level in levels)}")
+
+
+def _name(written: str) -> str:
+    """Dapr does not quote names, so Cassandra folds them to lower case."""
+    return sql_name(written).lower()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CassandraSettings(Certificates):
+    hosts: tuple[Address, ...] = setting(
+        "hosts", parse=functools.partial(addresses, default_port=0), locates=True
+    )
+    port: int = setting("port", default=9042, parse=positive_integer, locates=True)
+    username: str | None = setting("username", default=None)
+    password: str | None = setting("password", default=None, secret=True)
+    keyspace: str = setting("keyspace", default="dapr", parse=_name, locates=True)
+    table: str = setting("table", default="items", parse=_name, locates=True)
+    replication_factor: int = setting("replicationFactor", default=1, parse=positive_integer)
+    protocol_version: int = setting("protoVersion", default=4, parse=positive_integer)
+    consistency: str = setting("consistency", default="ALL", parse=functools.partial(_level, levels=_LEVELS))
+    serial_consistency: str = setting(
+        "serialConsistency",
+        default="SERIAL",
+        parse=functools.partial(_level, levels=("SERIAL", "LOCAL_SERIAL")),
+    )
+    tls: bool = setting("enableHostVerification", "enableTLS", default=False, parse=text.boolean)
+    tls_server_name: str | None = setting("tlsServerName", default=None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.username) != bool(self.password):
+            raise Misconfigured("give both username and password, or neither")
+
+
+SPECS = (
+    StoreSpec(
+        title="Cassandra",
+        types=("state.cassandra",),
+        settings=CassandraSettings,
+        driver="statecar.stores.cassandra.driver:CassandraDriver",
+        # A checked write carries the old value and the new, and a request may be 16 MiB.
+        capabilities=Capabilities(transactions=False, ttl=True, max_value_bytes=7 * 2**20),
+        tested_against="real server",
+        extra="cassandra",
+    ),
+)
