@@ -1,0 +1,58 @@
+import re
+from dataclasses import dataclass, replace
+
+from statecar import text
+from statecar.errors import Misconfigured
+from statecar.stores.settings import setting
+from statecar.stores.spec import Capabilities, StoreSpec
+
+
+def _connection_string(written: str) -> str:
+    """Dapr's client also takes the console's http address, and a bucket in the path; ours takes neither."""
+    parts = re.fullmatch(r"(?:(couchbases?|http)://)?([^/?@\s]+)(?:/[^/?]*)?(\?.*)?", written.strip())
+    if not parts:
+        raise ValueError("must be like couchbase://host or couchbases://host1,host2")
+    scheme, hosts = parts[1] or "http", parts[2]
+    if scheme == "http":
+        scheme, hosts = "couchbase", re.sub(r":[0-9]+(?=[,;]|$)", "", hosts)
+    return f"{scheme}://{hosts}{parts[3] or ''}"
+
+
+def _copies(written: str, most: int) -> int:
+    if not 0 <= (number := text.integer(written)) <= most:
+        raise ValueError(f"must be from 0 to {most}")
+    return number
+
+
+@dataclass(frozen=True, kw_only=True)
+class CouchbaseSettings:
+    url: str = setting(
+        "couchbaseURL", parse=_connection_string, locates=lambda url: re.split(r"//|\?", url)[1]
+    )
+    username: str = setting("username")
+    password: str = setting("password", secret=True)
+    bucket: str = setting("bucketName", locates=True)
+    replicate_to: int = setting("numReplicasDurableReplication", default=0, parse=lambda n: _copies(n, 3))
+    persist_to: int = setting("numReplicasDurablePersistence", default=0, parse=lambda n: _copies(n, 4))
+    ca_cert: str | None = setting("caCert", default=None)
+    range_scan: bool = setting("rangeScan", default=True, parse=text.boolean)
+
+    def __post_init__(self) -> None:
+        if self.ca_cert and not self.url.startswith("couchbases:"):
+            raise Misconfigured("caCert needs a couchbaseURL that starts with couchbases://")
+
+
+SPECS = (
+    StoreSpec(
+        title="Couchbase",
+        types=("state.couchbase",),
+        settings=CouchbaseSettings,
+        driver="statecar.stores.couchbase.driver:CouchbaseDriver",
+        capabilities=Capabilities(
+            transactions=False, ttl=True, scan_repeats=True, max_key_bytes=250, max_value_bytes=20 * 2**20
+        ),
+        tested_against="a mock (gocaves), which has no listing or TLS",
+        extra="couchbase",
+        narrow=lambda settings, declared: replace(declared, scan=settings.range_scan),
+    ),
+)
