@@ -43,7 +43,7 @@ class WrappedEtag(Strict):
 
 class Item(Strict):
     key: str = ""
-    value: Raw = _NULL
+    value: Raw = msgspec.field(default_factory=_NULL.copy)  # a schema cannot hold a Raw default
     etag: str | int | WrappedEtag | None = None
     metadata: Metadata | None = None
     options: Options | None = None
@@ -113,16 +113,19 @@ def merge_metadata(written: Metadata | None, overriding: Mapping[str, str]) -> d
 class Body(Generic[T]):
     """Decodes as Dapr does: field names ignore case, and unknown ones are skipped."""
 
-    def __init__(self, kind: type[T]) -> None:
+    def __init__(self, kind: type[T], *, skips_unknown: bool = True) -> None:
+        self._skips_unknown = skips_unknown
         self.kind = kind
         self._decoder = msgspec.json.Decoder(kind)
 
     def decode(self, text: bytes) -> T:
+        if not text:
+            raise BadRequest("the request has no body")
         try:
             try:
                 return self._decoder.decode(text)
             except msgspec.ValidationError as error:
-                if "unknown field" not in str(error):
+                if not (self._skips_unknown and "unknown field" in str(error)):
                     raise
                 return self._decoder.decode(msgspec.json.encode(_with_exact_names(Raw(text), self._shape)))
         except msgspec.DecodeError as error:

@@ -13,12 +13,11 @@ from statecar.api.sidecar import Sidecar
 from statecar.errors import BadRequest, TooLarge
 from statecar.http.intake import TICKET, ticket_for
 from statecar.state.admission import SMALL_BODY_BYTES
-from statecar.state.limits import check_nesting
+from statecar.state.limits import BODY_SECONDS, check_nesting
 from statecar.state.retries import RetryPolicy, request_policy
 
 Headers = list[tuple[bytes, bytes]]
 
-BODY_SECONDS = 30
 JSON = (b"content-type", b"application/json")
 _NO_PARAMETERS: Mapping[str, str] = {}
 

@@ -38,7 +38,7 @@ _PATCH_TYPES = {
 
 
 class Increment(Item):
-    by: msgspec.Raw = msgspec.Raw(b"1")
+    by: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw(b"1").copy)
 
 
 class Incremented(msgspec.Struct):
@@ -77,7 +77,8 @@ class Aggregate(msgspec.Struct, rename="camel"):
     group_by: str | None = None
 
 
-_INCREMENT = Body(Increment)
+# Skipping a mistyped "by" would add the wrong amount.
+_INCREMENT = Body(Increment, skips_unknown=False)
 
 
 @router.add(

@@ -1,6 +1,7 @@
 """The one implementation of each state operation. Transports only translate to and from these calls."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
 import msgspec
 
@@ -53,11 +54,12 @@ class StateService:
             stored_keys = [store.stored_key(key) for key in keys]
             results: list[Record | StateError | None] = []
             size = 0
-            while len(results) < len(keys):
-                batch = await store.read_batch(stored_keys[len(results) :], read)
-                size += sum(len(result.value) for result in batch if isinstance(result, Record))
-                check_reply_size(size)
-                results += batch
+            async with store.backend.long_reads if len(keys) > store.backend.batch.keys else nullcontext():
+                while len(results) < len(keys):
+                    batch = await store.read_batch(stored_keys[len(results) :], read)
+                    size += sum(len(result.value) for result in batch if isinstance(result, Record))
+                    check_reply_size(size)
+                    results += batch
             return results
 
         return await self.calls.run(name, "bulk_get", Effect.READ, attempt, options.retry)

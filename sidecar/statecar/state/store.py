@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 30.0
 _CLOSE_SECONDS = 5.0
+_LONG_READS = 4
 
 
 @dataclass
@@ -29,6 +30,8 @@ class Backend:
     driver: Driver[Any]
     in_flight: int = 0
     batch: BatchSize = field(default_factory=BatchSize)
+    long_reads: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_LONG_READS))
+    """Held by a bulk get of several batches, whose values pile up until the last has come."""
 
     async def drain_and_close(self) -> None:
         deadline = time.monotonic() + _DRAIN_SECONDS

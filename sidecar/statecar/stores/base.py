@@ -50,6 +50,8 @@ class Write(msgspec.Struct, gc=False):
     metadata: Mapping[str, str] = {}
     kept_expiry: float | None = None
     """On a save with an ETag and no `ttl`: leave the expiry where it is, which `get` reported as this."""
+    guard_only: bool = False
+    """`create_only` is the service's own guard, not a caller's `first-write`: leave no lasting mark of it."""
 
 
 class KeyPage(msgspec.Struct):

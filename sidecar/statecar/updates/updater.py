@@ -69,6 +69,7 @@ class Updater:
             raise TooLarge(f"the result is over the size limit of {self._max_value_bytes} bytes")
         write = store.prepare(msgspec.structs.replace(request, value=value, is_json=True))
         write.etag, write.create_only = stored.etag if stored else None, not stored
+        write.guard_only = not asked.create_only
         if stored and not any(name.lower() == "ttlinseconds" for name in request.metadata):
             write.ttl, write.kept_expiry = None, stored.expires_at
         assert write.value is not None

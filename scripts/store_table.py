@@ -1,0 +1,68 @@
+"""Writes docs/stores.md from the drivers' declarations. A test fails when the page is out of date."""
+
+from pathlib import Path
+
+from statecar.stores import catalog
+from statecar.stores.base import Driver
+from statecar.stores.spec import StoreSpec
+
+PAGE = Path(__file__).parent.parent / "docs" / "stores.md"
+
+_OPENING = """# Stores
+
+Every store has ETags and create-only, and runs one conformance suite. A request for something that a store lacks is
+refused. `make test-stores` starts the servers and runs the suite. No real cloud service was used: "Tested against"
+says what was. You can also [add a store of your own](custom-stores.md).
+
+The image has every driver. Elsewhere, install the extra: `pip install ".[postgresql]"`.
+"""
+_CLOSING = """
+- **List** also means delete by prefix, query, aggregate, watch, and being the source of a copy.
+- **Watch** falls back to polling where a deployment refuses notifications.
+- A key's limit counts its prefix. Some settings narrow what a store can do; its page says which, and
+  `/v1.0/metadata` shows the result.
+- An **ETag gap** is a case in which an old ETag can match again.
+
+`scripts/store_table.py` writes this page.
+"""
+_HEADINGS = ("Store", "`spec.type`", "Extra", "Transactions", "TTL", "`strong`", "List", "Watch", "Limits")
+
+
+def _row(spec: StoreSpec) -> tuple[str, ...]:
+    can = spec.capabilities
+    package = spec.driver.split(".")[2]
+    notified = spec.load_driver().changes is not Driver.changes
+    limits = [(can.max_key_bytes, "key {:,} B"), (can.max_value_bytes, "value {:,} B")]
+    return (
+        f"[{spec.title}](stores/{package}.md)",
+        f"`{spec.types[0]}` {spec.version}" + ("" if spec.in_dapr else " (not in Dapr)"),
+        spec.extra,
+        f"up to {can.max_operations:,}"
+        if can.transactions and can.max_operations
+        else _yes(can.transactions),
+        _yes(can.ttl),
+        _yes(can.strong),
+        "may repeat" if can.scan and can.scan_repeats else _yes(can.scan),
+        "no" if not can.scan else "notified" if notified else "polls",
+        ", ".join(form.format(limit) for limit, form in limits if limit),
+        ", ".join(sorted(can.etag_gaps)) or "none",
+        spec.tested_against,
+    )
+
+
+def _yes(held: bool) -> str:
+    return "yes" if held else "no"
+
+
+def render() -> str:
+    headings = (*_HEADINGS, "ETag gaps", "Tested against")
+    rows = [
+        headings,
+        ("---",) * len(headings),
+        *sorted(map(_row, catalog.built_in()), key=lambda row: row[0].lower()),
+    ]
+    return _OPENING + "".join(f"\n| {' | '.join(row)} |" for row in rows) + "\n" + _CLOSING
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())

@@ -1,0 +1,67 @@
+import pytest
+
+from tests.support.sidecar import component
+
+
+def save(sidecar, store, *keys):
+    sidecar.http.post(
+        f"/v1.0/state/{store}", json=[{"key": key, "value": 1} for key in keys]
+    ).raise_for_status()
+
+
+def pages(sidecar, store, **query):
+    while True:
+        page = sidecar.http.get(f"/statecar/v1/{store}/keys", params=query).raise_for_status().json()
+        yield page["keys"]
+        if "token" not in page:
+            return
+        query["token"] = page["token"]
+
+
+@pytest.mark.parametrize("store", ["redis", "sqlite", "memory"])
+def test_every_key_that_stays_is_listed_while_others_come_and_go(shared_sidecar, store, key):
+    staying = {f"{key}/{number}" for number in range(60)}
+    save(shared_sidecar, store, *staying, *(f"{key}/gone{number}" for number in range(200)))
+    listed = set()
+    for turn, page in enumerate(pages(shared_sidecar, store, prefix=key, limit=7)):
+        assert len(page) <= 7
+        listed.update(page)
+        if turn == 1:
+            gone = shared_sidecar.http.delete(f"/statecar/v1/{store}/keys", params={"prefix": f"{key}/gone"})
+            assert gone.json() == {"deleted": 200}
+        if turn == 3:
+            save(shared_sidecar, store, *(f"new-{key}{number}" for number in range(600)))
+    assert {name for name in listed if "gone" not in name} == staying
+
+
+def test_bad_paging_is_refused(shared_sidecar, key):
+    save(shared_sidecar, "memory", f"{key}1", f"{key}2")
+    path = "/statecar/v1/memory/keys"
+    token = shared_sidecar.http.get(path, params={"prefix": key, "limit": 1}).json()["token"]
+    for query in (
+        {"token": token},
+        {"token": "é"},
+        {"token": "7"},
+        {"limit": 0},
+        {"limit": 10_001},
+        {"limit": "x"},
+    ):
+        assert shared_sidecar.http.get(path, params=query).status_code == 400, query
+
+
+def test_delete_by_prefix_stays_inside_what_was_asked(shared_sidecar, shared_redis, start_sidecar, key):
+    save(shared_sidecar, "prefix-none", key)
+    save(shared_sidecar, "redis", key)
+    for query in ("", "?prefix=", f"?prefix={key}&limit=1"):
+        assert shared_sidecar.http.delete(f"/statecar/v1/redis/keys{query}").status_code == 400
+    refusal = shared_sidecar.http.delete(f"/statecar/v1/prefix-none/keys?prefix={key}")
+    assert (refusal.status_code, "allowDeleteByPrefix" in refusal.text) == (400, True)
+
+    allowing = start_sidecar(
+        component(
+            "s", "state.redis", redisHost=shared_redis.address, keyPrefix="none", allowDeleteByPrefix="true"
+        )
+    )
+    assert allowing.http.delete("/statecar/v1/s/keys?prefix=app").json() == {"deleted": 0}
+    assert allowing.http.delete(f"/statecar/v1/s/keys?prefix={key}").json() == {"deleted": 1}
+    assert shared_redis.client.keys(f"*{key}") == [f"app||{key}".encode()]

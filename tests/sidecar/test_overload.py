@@ -1,0 +1,75 @@
+import asyncio
+import collections
+import contextlib
+import json
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.sidecar import component
+
+MEMORY_BOUND = 256 * 2**20
+
+
+def save_request(store, size, chunked=False):
+    body = b'[{"key":"k","value":"%s"}]' % (b"x" * size)
+    head = b"POST /v1.0/state/%s HTTP/1.1\r\nhost: localhost\r\n" % store.encode()
+    if chunked:
+        return head + b"transfer-encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
+    return head + b"content-length: %d\r\n\r\n%s" % (len(body), body)
+
+
+async def outcome(sidecar, request):
+    reader, writer = await asyncio.open_connection("127.0.0.1", sidecar.port)
+    with contextlib.closing(writer):
+        for start in range(0, len(request), 2**18):
+            writer.write(request[start : start + 2**18])
+            await writer.drain()
+        head = await reader.readuntil(b"\r\n\r\n")
+        if head.startswith(b"HTTP/1.1 204"):
+            return "saved"
+        body = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
+        return json.loads(body)["details"][0]["reason"]
+
+
+def peak_memory(sidecar):
+    return (
+        int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{sidecar.process.pid}/status").read_text())[1]) * 1024
+    )
+
+
+@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads peak memory from /proc")
+async def test_a_stalled_store_and_a_thousand_large_saves(start_sidecar, start_redis):
+    redis = start_redis()
+    sidecar = start_sidecar(
+        component("stalled", "state.redis", redisHost=redis.address, readTimeout="200s"),
+        component("other", "state.in-memory"),
+    )
+    requests = [
+        save_request("stalled", *shape) for shape in ((2**20,), (2**22 - 100,), (2**20, True), (2**17,))
+    ]
+    redis.process.send_signal(signal.SIGSTOP)
+    calls = [asyncio.ensure_future(outcome(sidecar, requests[number % 4])) for number in range(1000)]
+    while sum(call.done() for call in calls) < 900:
+        await asyncio.sleep(0.1)
+    assert {call.result() for call in calls if call.done()} == {"OVERLOADED"}
+    assert sidecar.http.get("/v1.0/healthz").status_code == 204
+    assert await outcome(sidecar, save_request("other", 2**22 - 100)) == "saved"
+
+    redis.process.send_signal(signal.SIGCONT)
+    assert collections.Counter(await asyncio.gather(*calls)).keys() == {"OVERLOADED", "saved"}
+    assert peak_memory(sidecar) < MEMORY_BOUND
+    print(f"peak memory: {peak_memory(sidecar) / 2**20:.0f} MiB")
+    assert await asyncio.gather(*(outcome(sidecar, requests[n % 3]) for n in range(64))) == ["saved"] * 64
+
+
+async def test_callers_that_leave_give_their_room_back(shared_sidecar):
+    request = save_request("memory", 2**22 - 100)
+    for _ in range(8):
+        _, writer = await asyncio.open_connection("127.0.0.1", shared_sidecar.port)
+        writer.write(request[:50_000])
+        await writer.drain()
+        writer.close()
+    assert await outcome(shared_sidecar, request) == "saved"
