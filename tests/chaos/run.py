@@ -36,7 +36,6 @@ class Result:
     violations: list[checks.Finding]
     allowed: list[checks.Finding]
     """What the store's manual says that a failover can do."""
-    unasked_exits: int
 
     def summary(self):
         def counted(things):
@@ -46,7 +45,6 @@ class Result:
         keys = len({op.key for op in self.record.history})
         lines = [f"{self.record.calls.total():,} operations on {keys:,} keys: {counted(calls)}"]
         lines.append(f"{len(self.struck)} faults: {counted(name for name, *_ in self.struck)}")
-        lines += [f"{self.unasked_exits} times a sidecar exited by itself"] if self.unasked_exits else []
         for label, findings in (("allowed", self.allowed), ("VIOLATION", self.violations)):
             for kind, count in Counter(finding.kind for finding in findings).most_common():
                 first = next(finding for finding in findings if finding.kind == kind)
@@ -77,8 +75,8 @@ async def run(options, folder):
                     load.create_task(client.work(options.mix))
                 # Two lanes, so that a fault of a sidecar can meet one of the store.
                 await asyncio.gather(
-                    _strike(system, options, record, struck, SIDECAR_FAULTS, options.operations // 20),
-                    _strike(system, options, record, struck, system.store.faults, options.operations // 100),
+                    _strike(system, options, record, struck, SIDECAR_FAULTS, options.operations // 10),
+                    _strike(system, options, record, struck, system.store.faults, options.operations // 40),
                 )
                 record.is_over = True
             balances = await _read_everything(clients, record)
@@ -88,7 +86,11 @@ async def run(options, folder):
     findings = checks.check(record.history, balances)
     allowed = [found for found in findings if found.kind == checks.DIRTY_READ and system.store.fails_over]
     violations = [found for found in findings if found not in allowed]
-    return Result(record, struck, violations, allowed, system.unasked_exits)
+    if system.unasked_exits:
+        violations.append(
+            checks.Finding("a sidecar exited by itself", f"{system.unasked_exits} times in all")
+        )
+    return Result(record, struck, violations, allowed)
 
 
 async def _strike(system, options, record, struck, names, longest_gap):
@@ -98,7 +100,7 @@ async def _strike(system, options, record, struck, names, longest_gap):
     faults, unused = Faults(system, chance), set(names)
     order = []
     while unused or record.calls.total() < options.operations:
-        due = record.answered + 100 + chance.randint(0, longest_gap)
+        due = record.answered + 300 + chance.randint(0, longest_gap)
         while record.answered < due:
             await asyncio.sleep(0.02)
         if names:

@@ -2,12 +2,15 @@
 
 import contextlib
 import signal
+from functools import partial
+
+import redis
 
 from tests.chaos.network import Gate
 from tests.stores.servers.etcd import EtcdServer
 from tests.stores.servers.postgresql import PostgresServer
 from tests.support.redis_server import RedisServer
-from tests.support.redis_topologies import Sentinels, command, is_running
+from tests.support.redis_topologies import Sentinels, command, wait_for_redis
 
 SIDECARS = 3
 _NETWORK_FAULTS = ("cut", "stall", "drop-replies")
@@ -58,8 +61,8 @@ class Redis(Store):
     def change_password(self, password):
         for server in self._servers:
             server.command[server.command.index(f">{self.password}")] = f">{password}"
-            if is_running(server):
-                command(server, "ACL", "SETUSER", "chaos", "resetpass", f">{password}")
+            wait_for_redis(partial(command, server, "ACL", "SETUSER", "chaos", "resetpass", f">{password}"))
+            with contextlib.suppress(redis.ConnectionError):  # a sentinel has just closed them all
                 command(server, "CLIENT", "KILL", "USER", "chaos")
         self.password = password
 

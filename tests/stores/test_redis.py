@@ -57,6 +57,14 @@ async def test_entries_lie_in_daprs_layout(client, server):
     assert server.client.dbsize() == 2
 
 
+async def test_the_services_own_guard_leaves_no_mark_that_would_stop_daprs_saves(client, server):
+    write = Write("k", b"1", create_only=True, guard_only=True)
+    await client.store.driver.save(write, b"1")
+    assert sorted(server.client.hkeys("k")) == [b"data", b"version"]
+    with pytest.raises(Conflict):
+        await client.store.driver.save(write, b"1")
+
+
 @pytest.mark.parametrize("version", ["1", str(2**53 - 2), str(2**53), str(2**63 - 1)])
 async def test_what_dapr_wrote_is_read_and_updated(client, server, version):
     server.client.hset("app||k", mapping={"first-write": 0, "version": version, "data": '"old"'})

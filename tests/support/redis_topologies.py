@@ -26,6 +26,16 @@ def replication(server):
     return server.client.info("replication")
 
 
+def wait_for_redis(condition, seconds=120, what="the condition"):
+    """As `wait_until`. A server drops its clients when a sentinel gives it a new role."""
+
+    def holds():
+        with contextlib.suppress(redis.ConnectionError):
+            return condition()
+
+    return wait_until(holds, seconds, what)
+
+
 def wait_for_replicas(primary, count):
     """Until they acknowledge writes, which is a moment after they show as online."""
 
@@ -35,7 +45,7 @@ def wait_for_replicas(primary, count):
                 client.publish("tests", "")
             return client.wait(count, 100) >= count
 
-    wait_until(lambda: replication(primary)["connected_slaves"] >= count and acknowledged(), 60, "the sync")
+    wait_for_redis(lambda: replication(primary)["connected_slaves"] >= count and acknowledged())
 
 
 class _Deployment(contextlib.ExitStack):
@@ -147,7 +157,7 @@ class Sentinels(Replicated):
                 return None
             return primary, others
 
-        self.primary, self.replicas = wait_until(agreed, 120, "the sentinels' agreement")
+        self.primary, self.replicas = wait_for_redis(agreed, 120, "the sentinels' agreement")
         wait_for_replicas(self.primary, len(self.replicas))
 
     def fail_over(self):
@@ -169,7 +179,7 @@ class Sentinels(Replicated):
 
     def bring_back(self, server):
         server.start()
-        server.client.replicaof("127.0.0.1", self.public_ports[self.primary])
+        wait_for_redis(lambda: server.client.replicaof("127.0.0.1", self.public_ports[self.primary]))
         self.settle()
 
 

@@ -45,7 +45,7 @@ def _arguments(writes: Sequence[Write], replicated: bool) -> list[str | bytes | 
             action = "erase" if replicated else "delete"
         else:
             # The mark is Dapr's own create-only guard, so it keeps holding for pods that still run Dapr.
-            action = "create" if write.create_only and len(writes) == 1 else "save"
+            action = "create" if write.create_only and not write.guard_only and len(writes) == 1 else "save"
         arguments += (
             action,
             "absent" if write.create_only else "" if write.etag is None else "=" + write.etag,
