@@ -1,13 +1,24 @@
+import asyncio
+
 import pytest
 
+from statecar.errors import BadRequest, CredentialsRefused, IllegalKey, Misconfigured, Throttled, TooLarge
 from statecar.testing.conformance import StoreConformance
-from statecar.testing.harness import Harness
+from statecar.testing.harness import Harness, eventually, open_client
+from statecar.testing.suite import conflicts
+from tests.stores import database_checks as checks
 from tests.stores.servers.mysql import MariaDbServer
+from tests.stores.wire_checks import LostReplies, refusal
+from tests.support.proxy import FaultProxy
+
+DAPRS_TABLE = """CREATE TABLE dapr_state_store.{} (id VARCHAR(255) NOT NULL PRIMARY KEY, value JSON NOT NULL,
+    isbinary BOOLEAN NOT NULL, eTag VARCHAR(36) NOT NULL, expiredate TIMESTAMP NULL)"""
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with MariaDbServer(tmp_path_factory.mktemp("mysql")) as server:
+    with MariaDbServer(tmp_path_factory.mktemp("mariadb"), "--innodb-flush-log-at-trx-commit=2") as server:
+        server.sql("CREATE DATABASE dapr_state_store")
         yield server
 
 
@@ -21,7 +32,125 @@ def harness_for(server, port=None, **metadata):
     )
 
 
-class TestMySql(StoreConformance):
+@pytest.fixture
+def proxy(server):
+    with FaultProxy(server.port) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def proxied(server, proxy):
+    return harness_for(server, port=proxy.port)
+
+
+@pytest.fixture
+def harness(server):
+    return harness_for(server)
+
+
+class TestMySql(StoreConformance, LostReplies, checks.Batches):
+    on_the_wire = b"dGhlLXZhbHVl"
+
+
+class TestBesideDapr(checks.BesideDapr):
     @pytest.fixture
-    def harness(self, server):
-        return harness_for(server)
+    def fresh(self, server, app_id):
+        return harness_for(server, schemaName=app_id)
+
+
+async def test_the_documented_queries(server, harness):
+    await checks.save_documented_data(harness)
+    queries = checks.documented_queries("mysql", "sql")[0].split("\n\n")
+    assert [server.sql(query)[0][0] for query in queries] == [checks.ORDERS_TOTAL, checks.AVERAGE_TEMPERATURE]
+
+
+async def test_keys_that_daprs_table_confuses_stay_apart(server, harness):
+    server.sql(DAPRS_TABLE.format("loose"))
+    async with open_client(harness, "app", tableName="loose") as client:
+        etag = await client.save("e", b"1")
+        for twin in ("E", "é", "e "):
+            assert await client.get(twin) is None
+            await client.delete(twin)
+            assert await conflicts(client.save(twin, b"2", etag=etag))
+            for options in ({}, {"concurrency": "first-write"}):
+                with pytest.raises(IllegalKey, match="ALTER TABLE") as refused:
+                    await client.save(twin, b"2", **options)
+        assert await conflicts(client.save("e", b"2", concurrency="first-write"))
+        assert (await client.get("e")).etag == etag
+        keys = ["app||e", "app||e\n", "app||e😀", "app||Ez"]
+        for key in keys[1:]:
+            await client.save(key.removeprefix("app||"), b"1")
+        assert sorted((await client.store.driver.scan("app||e", None, 10)).keys) == keys[:3]
+        server.sql(str(refused.value).partition("run ")[2])
+        await client.save("E", b"2")
+        assert [await client.value(key) for key in "eE"] == [b"1", b"2"]
+
+
+async def test_a_lost_commit_is_not_a_conflict(proxy, proxied):
+    await checks.lose_a_commit(proxy, proxied)
+
+
+async def test_expired_rows_are_purged(server, harness):
+    async with open_client(harness, "app", tableName="purged", cleanupInterval="1ms") as client:
+        await client.save("kept", b"1", ttl=1000)
+        server.sql(
+            "INSERT INTO dapr_state_store.purged (id, value, isbinary, eTag, expiredate) "
+            "SELECT seq, '1', false, '', NOW() FROM mysql.seq_1_to_5000"
+        )
+
+        async def purged():
+            await client.store.driver.ping()
+            return server.sql("SELECT id FROM dapr_state_store.purged LIMIT 2") == [("app||kept",)]
+
+        await eventually(purged)
+
+
+@pytest.mark.parametrize("mode", ["custom", "true", "skip-verify"])
+def test_tls_with_the_least_rights(server, harness, mode):
+    table = f"least_{mode[:4]}"
+    server.sql(DAPRS_TABLE.format(table))
+    server.sql("CREATE USER IF NOT EXISTS least IDENTIFIED BY 'secret' REQUIRE SSL")
+    server.sql(f"GRANT SELECT, INSERT, UPDATE, DELETE ON dapr_state_store.{table} TO least")
+    dsn = server.dsn(user="least", password="secret", options=f"tls={mode}")
+    pem = "" if mode == "skip-verify" else str(server.identity.ca_path)
+    assert checks.round_trip_on_uvloop(harness, connectionString=dsn, pemPath=pem, tableName=table)
+
+
+async def test_what_cannot_open_says_why(server, harness):
+    server.sql("CREATE USER crowded WITH MAX_USER_CONNECTIONS -1")
+    custom = server.dsn(options="tls=custom")
+    for metadata, kind, words in (
+        ({"connectionString": server.dsn(password="not-the-one")}, CredentialsRefused, "credentials"),
+        ({"connectionString": server.dsn(user="crowded", password="")}, Throttled, "max_user_connections"),
+        (
+            {"connectionString": custom, "pemPath": str(server.identity.stranger_path)},
+            Misconfigured,
+            "not trusted",
+        ),
+        ({"connectionString": server.dsn(options="tls=true")}, Misconfigured, "not trusted"),
+        ({"connectionString": custom}, Misconfigured, "needs pemPath"),
+        ({"connectionString": "mysql://a:not-the-one@host/db"}, Misconfigured, "must look like"),
+        ({"schemaName": "mysql", "tableName": "db"}, Misconfigured, "lacks the columns"),
+    ):
+        error = await refusal(harness, **metadata)
+        assert (type(error), words in str(error), "not-the-one" in str(error)) == (kind, True, False), error
+
+
+async def test_a_server_with_no_tls_small_packets_and_other_quoting(tmp_path):
+    with MariaDbServer(
+        tmp_path, "--max-allowed-packet=65536", "--sql-mode=NO_BACKSLASH_ESCAPES,ANSI", tls=False
+    ) as server:
+        harness = harness_for(server)
+        assert "does not offer" in str(
+            await refusal(harness, connectionString=server.dsn(options="tls=skip-verify"))
+        )
+        async with open_client(
+            harness, "app", connectionString=server.dsn(options="tls=preferred")
+        ) as client:
+            with pytest.raises(TooLarge, match="max_allowed_packet"):
+                await client.save("k", b"x" * 60000, is_json=False)
+            with pytest.raises(BadRequest, match="ttlInSeconds"):
+                await client.save("k", b"1", ttl=2**31 - 1)
+            keys = [f"\\'%s{n:0240}" for n in range(300)]
+            await client.save(keys[0], b'"\\\\\'"')
+            assert await asyncio.gather(*map(client.value, keys)) == [b'"\\\\\'"'] + [None] * 299

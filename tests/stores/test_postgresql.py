@@ -1,8 +1,30 @@
+import asyncio
+
+import asyncpg
 import pytest
 
+from statecar.errors import (
+    BadRequest,
+    CredentialsRefused,
+    Misconfigured,
+    NotSupported,
+    StoreFailure,
+    Throttled,
+    Unavailable,
+)
+from statecar.stores.postgresql.settings import V2Settings
+from statecar.stores.settings import parse_settings
 from statecar.testing.conformance import StoreConformance
-from statecar.testing.harness import Harness
+from statecar.testing.harness import Harness, eventually, open_client
+from tests.stores import database_checks as checks
 from tests.stores.servers.postgresql import PgBouncer, PostgresServer
+from tests.stores.wire_checks import LostReplies, refusal
+from tests.support.processes import wait_until
+from tests.support.proxy import FaultProxy
+
+DAPRS_TABLE = """CREATE TABLE {0}state (key text PRIMARY KEY, value bytea NOT NULL,
+    etag uuid NOT NULL DEFAULT gen_random_uuid(), created_at timestamptz NOT NULL DEFAULT now(),
+    updated_at timestamptz, expires_at timestamptz) WITH (autovacuum_enabled = false);"""
 
 
 @pytest.fixture(scope="module")
@@ -28,19 +50,221 @@ def harness_for(server, version="v2", port=None, **metadata):
     )
 
 
+@pytest.fixture
+def proxy(server):
+    with FaultProxy(server.port) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def proxied(server, proxy):
+    return harness_for(server, port=proxy.port)
+
+
+@pytest.fixture
+def harness(server):
+    return harness_for(server)
+
+
+@pytest.fixture
+async def direct(server):
+    connection = await asyncpg.connect(server.url())
+    yield connection
+    await connection.close()
+
+
+def in_schema(server, name, version):
+    server.sql(f"CREATE SCHEMA {name}")
+    url = f"{server.url()}&search_path={name}"
+    return Harness(type="state.postgresql", version=version, metadata={"connectionString": url})
+
+
 class TestV1(StoreConformance):
     @pytest.fixture
     def harness(self, server):
         return harness_for(server, "v1")
 
 
-class TestV2(StoreConformance):
-    @pytest.fixture
-    def harness(self, server):
-        return harness_for(server)
+class TestV2(StoreConformance, LostReplies, checks.Batches, checks.Notifications):
+    pass
 
 
-class TestThroughPgBouncer(StoreConformance):
+class TestThroughPgBouncer(StoreConformance, checks.Batches):
     @pytest.fixture
     def harness(self, bouncer):
         return harness_for(bouncer, "v1", tableName="pooled")
+
+    async def test_watches_are_told_to_poll(self, client):
+        with pytest.raises(NotSupported, match="pooler"):
+            await client.store.driver.changes("", print)
+
+
+class TestBesideDapr(checks.BesideDapr):
+    @pytest.fixture(params=["v1", "v2"])
+    def fresh(self, request, server, app_id):
+        return in_schema(server, app_id, request.param)
+
+
+@pytest.mark.parametrize(("version", "block"), [("v2", 0), ("v1", 1)])
+async def test_the_documented_queries(server, version, block):
+    await checks.save_documented_data(in_schema(server, f"docs_{version}", version))
+    results = server.sql(
+        f"SET search_path = docs_{version};" + checks.documented_queries("postgresql", "sql")[block]
+    )
+    assert list(map(float, results.split())) == [checks.ORDERS_TOTAL, checks.AVERAGE_TEMPERATURE]
+
+
+def test_tls_with_a_client_certificate(server, harness):
+    server.sql("CREATE ROLE app LOGIN SUPERUSER")
+    files = server.identity
+    url = f"host=127.0.0.1 port={server.port} user=app dbname=postgres sslmode=verify-full"
+    mutual = f"{url} sslcert={files.client_path} sslkey={files.client_path}"
+    assert checks.round_trip_on_uvloop(harness, connectionString=mutual, sslRootCert=str(files.ca_path))
+    without = asyncio.run(refusal(harness, connectionString=url, sslRootCert=str(files.ca_path)))
+    assert isinstance(without, CredentialsRefused)
+
+
+async def test_what_cannot_open_says_why(server, bouncer, harness):
+    verified, files = server.url(sslmode="verify-full"), server.identity
+    async with open_client(harness_for(server, "v1"), "app"):
+        pass
+    for metadata, kind, words in (
+        ({"password": "not-the-one"}, CredentialsRefused, "refused the credentials"),
+        (
+            {"connectionString": bouncer.url(password="not-the-one")},
+            CredentialsRefused,
+            "refused the credentials",
+        ),
+        (
+            {"connectionString": verified, "sslRootCert": str(files.stranger_path)},
+            Misconfigured,
+            "not trusted",
+        ),
+        ({"connectionString": verified}, Misconfigured, "not trusted"),
+        ({"connectionString": verified, "sslRootCert": "/missing.pem"}, Misconfigured, "files that it names"),
+        ({"connectionString": "postgres://a:not-the-one/@host"}, Misconfigured, "percent-encoded"),
+        ({"database": "missing"}, Misconfigured, "does not exist"),
+        ({"tablePrefix": "public."}, Misconfigured, "check spec.version"),
+        ({"tablePrefix": "a; DROP"}, Misconfigured, "letters, digits and underscores"),
+        ({"useAWSIAM": "true"}, Misconfigured, "not supported"),
+        ({"useAzureAD": "true"}, Misconfigured, "not supported"),
+    ):
+        error = await refusal(harness, **metadata)
+        assert (type(error), words in str(error), "not-the-one" in str(error)) == (kind, True, False), error
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["postgres://me:p%20%27w@db:1/data", " host = db port=1 user=me password='p \\'w' database=data\n"],
+)
+def test_both_forms_of_connection_string(written):
+    options = parse_settings(V2Settings, {"connectionstring": written}).options
+    assert options == {"host": "db", "port": "1", "user": "me", "password": "p 'w", "dbname": "data"}
+
+
+async def test_a_role_with_the_least_rights_and_no_connection_to_spare(server, harness):
+    server.sql(
+        DAPRS_TABLE.format("least_") + "CREATE ROLE least LOGIN PASSWORD 'secret';"
+        "GRANT SELECT, INSERT, UPDATE, DELETE ON least_state TO least"
+    )
+    limited = {"user": "least", "password": "secret", "tablePrefix": "least_"}
+    async with open_client(harness, "app", **limited) as client:
+        await client.save("k", b"1")
+        assert (await client.store.driver.scan("app||", None, 10)).keys == ["app||k"]
+        with pytest.raises(NotSupported, match="trigger"):
+            await client.store.driver.changes("", print)
+    server.sql("ALTER ROLE least CONNECTION LIMIT 0")
+    assert isinstance(await refusal(harness, **limited), Throttled)
+
+
+async def test_a_refused_or_locked_row_does_not_fail_its_batch(harness, direct):
+    async with open_client(harness, "app", tablePrefix="picky_") as client:
+        await client.save("locked", b"1")
+        await direct.execute("ALTER TABLE picky_state ADD CHECK (key <> 'app||refused')")
+        await direct.execute("BEGIN; SELECT FROM picky_state FOR UPDATE")
+        locked = asyncio.create_task(client.save("locked", b"2"))
+        await asyncio.gather(*(client.save(key, b"2") for key in "abc"))
+        saves = (client.save(key, b'"private"') for key in ("d", "refused", "e"))
+        before, refused, after = await asyncio.gather(*saves, return_exceptions=True)
+        assert (type(before), type(refused), type(after)) == (str, StoreFailure, str)
+        assert "private" not in str(refused)
+        assert not locked.done()
+        await direct.execute("COMMIT")
+        assert await locked == (await client.get("locked")).etag
+
+
+async def test_a_lost_commit_is_not_a_conflict(proxy, proxied):
+    await checks.lose_a_commit(proxy, proxied)
+
+
+async def test_expired_rows_are_purged(server, harness):
+    async with open_client(harness, "app", tablePrefix="purged_", cleanupInterval="1ms") as client:
+        await client.save("kept", b"1", ttl=1000)
+        server.sql(
+            "INSERT INTO purged_state (key, value, expires_at) "
+            "SELECT n, '', now() FROM generate_series(1, 5000) n"
+        )
+
+        async def purged():
+            await client.store.driver.ping()
+            return server.sql("SELECT key FROM purged_state LIMIT 2") == "app||kept"
+
+        await eventually(purged)
+
+
+async def test_a_page_reads_only_its_own_rows_on_daprs_table(server, harness):
+    server.sql(
+        DAPRS_TABLE.format("big_") + "INSERT INTO big_state (key, value) SELECT app || '||' || n, '' "
+        "FROM generate_series(1, 10000) n, unnest(ARRAY['app', 'App', 'a-pp']) app"
+    )
+    others = "SELECT count(*) = 1 FROM pg_stat_activity WHERE backend_type = 'client backend'"
+    rows_read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'big_state'"
+
+    def read_so_far():
+        wait_until(lambda: server.sql(others + " AND usename = 'pager' OR pid = pg_backend_pid()") == "t")
+        return int(server.sql(rows_read))
+
+    server.sql("CREATE ROLE pager LOGIN SUPERUSER PASSWORD 'secret'")
+    pager = {"tablePrefix": "big_", "user": "pager", "password": "secret"}
+    async with open_client(harness, "app", **pager) as client:
+        unindexed = await client.store.driver.scan("app||", "app||5", 1000)
+        indexed = "SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass('big_state_key_c_idx')"
+        await asyncio.to_thread(wait_until, lambda: server.sql(indexed) == "t")
+    before = read_so_far()
+    async with open_client(harness, "app", **pager) as client:
+        assert await client.store.driver.scan("app||", "app||5", 1000) == unindexed
+        with pytest.raises(BadRequest):
+            await client.store.driver.scan("app||", "\0", 1)
+    assert unindexed.keys == sorted(f"app||{n}" for n in range(1, 10001) if str(n) > "5")[:1000]
+    assert 1000 <= read_so_far() - before < 1100
+
+
+async def test_nothing_is_sent_while_nobody_watches(harness, direct):
+    async with open_client(harness, "app", tablePrefix="quiet_") as client:
+        async with checks.following(client):
+            pass
+        while await direct.fetchval("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"):
+            await asyncio.sleep(0.02)
+        heard = asyncio.Queue()
+        channel = await direct.fetchval("SELECT 'statecar_' || 'quiet_state'::regclass::oid")
+        await direct.add_listener(channel, lambda *notice: heard.put_nowait(notice[-1]))
+        await client.save("unwatched", b"1")
+        async with checks.following(client):
+            await client.save("watched", b"1")
+            assert await heard.get() == "app||watched"
+
+
+async def test_no_write_slips_past_a_watch_that_is_starting(harness, direct):
+    async with open_client(harness, "app", tablePrefix="early_") as client:
+        async with checks.following(client):
+            pass
+        await direct.execute("BEGIN; INSERT INTO early_state (key, value) VALUES ('app||k', '1')")
+        reports = []
+        with pytest.raises(Unavailable, match="lock timeout"):
+            await client.store.driver.changes("app||", reports.append)
+        assert reports == []
+        await direct.execute("COMMIT")
+        async with checks.following(client) as (task, _):
+            await direct.execute("TRUNCATE early_state")
+            with pytest.raises(Unavailable, match="truncated"):
+                await task

@@ -49,10 +49,10 @@ class EtcdServer(Server):
             metadata |= {"tlsEnable": "true", "ca": ca, "cert": cert, "key": key}
         return metadata
 
-    def ctl(self, *words):
+    def ctl(self, *words, **options):
         """What etcdctl prints, as bytes."""
         command = ["etcdctl", "--endpoints", self._url, "--dial-timeout=30s", "--command-timeout=30s"]
         command += (
             ["--cacert", "ca.pem", "--cert", "client.pem", "--key", "client.pem"] if self.identity else []
         )
-        return subprocess.check_output([*command, *self._login, *words], cwd=self.folder)
+        return subprocess.check_output([*command, *self._login, *words], cwd=self.folder, **options)

@@ -12,5 +12,6 @@ class Identity(Pki):
         super().__init__(folder)
         self.client_path, self.stranger_path = folder / "client.pem", folder / "stranger.pem"
         self.client_path.write_text(self.metadata["clientCert"] + self.metadata["clientKey"])
+        self.client_path.chmod(0o600)
         self.stranger_path.write_text(another_ca())
         self.server_path.chmod(0o600)

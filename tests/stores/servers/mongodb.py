@@ -10,7 +10,7 @@ from tests.support.processes import Server, free_port
 
 
 class MongoServer(Server):
-    """A replica set of one, or a lone server. It has a password, and takes connections with or without TLS."""
+    """A replica set of one, or a lone server. It has a password, and TLS on offer."""
 
     password = PASSWORD
 

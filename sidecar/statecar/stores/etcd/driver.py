@@ -114,7 +114,12 @@ class EtcdDriver(Driver[EtcdSettings]):
         try:
             leases = await self._grant_leases(writes)
             for write in writes:
-                self._add(request.success.add().request_txn if _has_check(write) else request, write, leases)
+                if _has_check(write):
+                    self._add(request.success.add().request_txn, write, leases)
+                    # Never runs. It holds the write to the user's role, which 3.4 skips for nested parts.
+                    request.failure.add().request_put.key = self._path + write.key.encode()
+                else:
+                    self._add(request, write, leases)
             reply = await self._cluster.call(request, writes=True)
         except (BadRequest, CredentialsRefused):
             raise BatchRefused from None

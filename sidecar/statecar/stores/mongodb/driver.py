@@ -1,8 +1,8 @@
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar
 
 from pymongo import AsyncMongoClient, ReadPreference, WriteConcern, errors
 from pymongo.read_concern import ReadConcern
@@ -24,9 +24,11 @@ from statecar.stores.mongodb.failures import translated
 from statecar.stores.mongodb.settings import MongoSettings
 from statecar.stores.mongodb.writing import Writer
 
+T = TypeVar("T")
+
 _BOTH = (False, True)
 _KEYS_IN_A_COMMAND = 1000
-_SILENCE_SECONDS = 10.0
+_SILENCE_SECONDS = 6.0
 _UNAUTHORIZED, _NO_CHANGE_STREAMS = 13, (115, 303, 40324, 40573)
 
 
@@ -102,7 +104,7 @@ class MongoDriver(Driver[MongoSettings]):
             raise TransactionsNotSupported(
                 "MongoDB has transactions only on a replica set or sharded cluster"
             )
-        await outlasting_contention(lambda: self._transact(writes))
+        await outlasting_contention(lambda: _within(None, self._transact(writes)))
 
     async def scan(self, prefix: str, cursor: str | None, limit: int) -> KeyPage:
         wanted = {"_id": _starting_with(prefix, cursor), "$expr": statements.LIVE}
@@ -118,17 +120,19 @@ class MongoDriver(Driver[MongoSettings]):
         collection = self._collection.with_options(read_concern=ReadConcern())
         with translated(), contextlib.suppress(TimeoutError):
             try:
-                stream = await asyncio.wait_for(collection.watch(stages), _SILENCE_SECONDS)
+                stream = await _within(_SILENCE_SECONDS, collection.watch(stages))
             except errors.OperationFailure as error:
                 if error.code in (_UNAUTHORIZED, *_NO_CHANGE_STREAMS):
                     raise NotSupported("this server or user cannot open a change stream") from None
                 raise
-            async with stream:
+            try:
                 notify(None)
                 while stream.alive:
-                    async with asyncio.timeout(_SILENCE_SECONDS):
-                        if event := await stream.try_next():
-                            notify(event.get("documentKey", {}).get("_id"))
+                    if event := await _within(_SILENCE_SECONDS, stream.try_next()):
+                        notify(event.get("documentKey", {}).get("_id"))
+            finally:
+                with contextlib.suppress(TimeoutError):
+                    await _within(1, stream.close())
         raise Unavailable("MongoDB's change stream has ended or gone silent")
 
     def _read_batches(self, strong: bool) -> Coalescer[str, Record | None]:
@@ -155,12 +159,26 @@ class MongoDriver(Driver[MongoSettings]):
             "appName": "statecar",
             "serverSelectionTimeoutMS": min(self.settings.timeout * 500, 2500),
             "connectTimeoutMS": self.settings.timeout * 1000,
+            "socketTimeoutMS": (self.settings.timeout + _SILENCE_SECONDS) * 1000,
         }
         unset = {name: value for name, value in defaults.items() if f"{name.lower()}=" not in uri.lower()}
         try:
             return AsyncMongoClient(uri, retryWrites=False, retryReads=False, **unset)
         except (errors.PyMongoError, ValueError, OSError) as error:
             raise Misconfigured(f"check MongoDB's address, options and files: {error}") from None
+
+
+async def _within(seconds: float | None, call: Coroutine[Any, Any, T]) -> T:
+    """A cancelled cursor or transaction tells the server, which may be silent; the caller does not wait."""
+    task = asyncio.create_task(call)
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    try:
+        await asyncio.wait([task], timeout=seconds)
+        if not task.done():
+            raise TimeoutError
+        return task.result()
+    finally:
+        task.cancel()
 
 
 def _starting_with(prefix: str, after: str | None = None) -> dict[str, str]:

@@ -18,7 +18,7 @@ class MySqlDriver(SqlDriver[MySqlSettings, MySqlSession]):
         return MySqlSession(await connect(self.settings), self._layout)
 
     async def open(self) -> None:
-        """Changes nothing when the table is ready, so a user without the right to create tables can use it."""
+        """Changes nothing when the table is ready, so the right to create tables is not needed."""
         layout, schema = self._layout, self.settings.schema
         async with self.session() as session:
             ((version, layout.max_packet_bytes),) = await session.fetch(
@@ -42,7 +42,8 @@ class MySqlDriver(SqlDriver[MySqlSettings, MySqlSession]):
                 )
             if "expiredate" not in columns:
                 await session.execute(
-                    f"ALTER TABLE {layout.table} ADD expiredate TIMESTAMP(6) NULL, ADD INDEX expiredate_idx (expiredate)"
+                    f"ALTER TABLE {layout.table} ADD expiredate TIMESTAMP(6) NULL, "
+                    "ADD INDEX expiredate_idx (expiredate)"
                 )
             layout.parses_json = columns["value"][0] == "json"
             layout.has_exact_keys = columns["id"][1] in ("utf8mb4_nopad_bin", "utf8mb4_0900_bin")

@@ -8,9 +8,11 @@ from statecar.stores.json_limits import Inexact, JsonLimits
 from statecar.stores.sql import bytes_as_json
 
 COLUMNS = (
-    "value JSON NOT NULL, isbinary BOOLEAN NOT NULL, insertDate TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP, "
+    "value JSON NOT NULL, isbinary BOOLEAN NOT NULL, "
+    "insertDate TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP, "
     "updateDate TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP, "
-    "eTag VARCHAR(36) NOT NULL, expiredate TIMESTAMP(6) NULL, row_id BIGINT UNSIGNED NOT NULL AUTO_INCREMENT, "
+    "eTag VARCHAR(36) NOT NULL, expiredate TIMESTAMP(6) NULL, "
+    "row_id BIGINT UNSIGNED NOT NULL AUTO_INCREMENT, "
     "INDEX expiredate_idx (expiredate), UNIQUE KEY row_id_uidx (row_id)"
 )
 _SHORT_DECIMAL = re.compile(r"-?[0-9.]{3,16}")

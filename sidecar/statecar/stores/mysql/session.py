@@ -112,7 +112,7 @@ class MySqlSession(Session):
         if self._layout.has_exact_keys:
             conditions += ["id >= %(prefix)s", "id < %(end)s" if end else "true"]
         else:
-            # The index's range for a pattern leaves out keys with a control character or emoji just after it.
+            # A pattern's range in the index can miss a key with an emoji right after the fixed part.
             conditions += [
                 "id LIKE %(wider)s ESCAPE '!'",
                 f"{_ID_BYTES} LIKE CAST(%(pattern)s AS BINARY) ESCAPE '!'",
@@ -120,8 +120,11 @@ class MySqlSession(Session):
         rows = await self.fetch(
             f"SELECT id FROM {self._layout.table} FORCE INDEX (PRIMARY) "
             f"WHERE {' AND '.join(conditions)} ORDER BY id LIMIT {limit:d}",
-            **{"cursor": cursor, "prefix": prefix, "end": end},
-            **{"pattern": like_prefix(prefix), "wider": like_prefix(prefix[:-1])},
+            cursor=cursor,
+            prefix=prefix,
+            end=end,
+            pattern=like_prefix(prefix),
+            wider=like_prefix(prefix[:-1]),
         )
         return ordered_page([key for (key,) in rows], limit)
 
@@ -132,7 +135,8 @@ class MySqlSession(Session):
         if write.etag is not None:
             statement = (
                 f"UPDATE {table} SET value = %(text)s, isbinary = %(binary)s, eTag = %(new)s, "
-                f"expiredate = {'expiredate' if write.kept_expiry else expiry} WHERE {_IS_KEY} AND {_HAS_ETAG}"
+                f"expiredate = {'expiredate' if write.kept_expiry else expiry} "
+                f"WHERE {_IS_KEY} AND {_HAS_ETAG}"
             )
         else:
             # Assignments run in order, so the later ones can ask whether the first took place.

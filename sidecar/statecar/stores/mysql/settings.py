@@ -1,5 +1,6 @@
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 from statecar import text
@@ -17,10 +18,9 @@ _DSN = re.compile(
 _TLS_MODES = ("false", "true", "custom", "skip-verify", "preferred")
 
 
-@dataclass(frozen=True)
-class Dsn:
+class Dsn(NamedTuple):
     user: str
-    password: str = field(repr=False)
+    password: str
     address: Address | str
     """Text is the path of a Unix socket."""
     tls: str
@@ -47,7 +47,9 @@ def _password(written: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class MySqlSettings:
-    dsn: Dsn = setting("connectionString", parse=_dsn, locates=lambda dsn: dsn.address, secret=_password)
+    dsn: Dsn = setting(  # noqa: RUF009
+        "connectionString", parse=_dsn, locates=lambda dsn: dsn.address, secret=_password
+    )
     schema: str = setting("schemaName", default="dapr_state_store", parse=sql_name, locates=True)
     table: str = setting("tableName", default="state", parse=sql_name, locates=True)
     timeout: float = setting("timeoutInSeconds", default=20.0, parse=text.positive_duration)
