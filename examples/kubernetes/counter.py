@@ -9,17 +9,21 @@ from urllib.request import Request, urlopen
 STORE = "http://localhost:3500/v1.0/state/statestore"
 
 
-def count() -> int:
+def increment() -> int:
+    with urlopen(f"{STORE}/count") as reply:
+        value, etag = int(reply.read() or 0) + 1, reply.headers["ETag"]
+    item = {"key": "count", "value": value, "etag": etag, "options": {"concurrency": "first-write"}}
+    urlopen(Request(STORE, json.dumps([item]).encode(), {"Content-Type": "application/json"})).close()
+    return value
+
+
+def count() -> str:
     while True:
-        with urlopen(f"{STORE}/count") as reply:
-            value, etag = int(reply.read() or 0) + 1, reply.headers["ETag"]
-        item = {"key": "count", "value": value, "etag": etag, "options": {"concurrency": "first-write"}}
         try:
-            urlopen(Request(STORE, json.dumps([item]).encode(), {"Content-Type": "application/json"})).close()
-            return value
+            return str(increment())
         except HTTPError as error:
-            if error.code != 409:  # another pod was first: read again
-                raise
+            if error.code != 409:  # 409 means that another pod was first: read again
+                return error.read().decode()
 
 
 stopping = threading.Event()

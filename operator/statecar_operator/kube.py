@@ -4,7 +4,7 @@ import os
 import ssl
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import aiohttp
 import msgspec
@@ -40,6 +40,13 @@ class ApiError(Exception):
         self.status = status
 
 
+class _Response(aiohttp.ClientResponse):
+    async def json(self, **options: Any) -> Any:
+        """An empty list of metadata has `"items": null`, on which kopf crashes."""
+        document = await super().json(**options)
+        return document | {"items": []} if document and document.get("items", ()) is None else document
+
+
 class Kube:
     def __init__(self, server: str, token_file: Path, tls: ssl.SSLContext | bool) -> None:
         self.server = server
@@ -61,6 +68,7 @@ class Kube:
             connector=aiohttp.TCPConnector(ssl=self._tls, limit=0),
             timeout=aiohttp.ClientTimeout(total=30, sock_connect=5),
             headers={"User-Agent": "statecar-operator"},
+            response_class=_Response,
             middlewares=(self._sign, *middlewares),
         )
 

@@ -23,6 +23,9 @@ def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     # Libraries stay at WARNING: below it, kopf logs about each object that it sees.
     logging.getLogger("statecar_operator").setLevel(config.log_level.upper())
+    logging.getLogger("kopf._core.reactor.running").addFilter(
+        lambda line: "OS signals" not in line.getMessage()
+    )
     # asyncio's own TLS transport would hold 256 KiB for each sidecar.
     uvloop.run(_serve(config))
 

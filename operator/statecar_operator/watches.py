@@ -1,6 +1,7 @@
 """Feeds the directory from kopf's watches, and from a resync that repairs whatever they miss."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 import threading
@@ -34,6 +35,8 @@ class Watches:
         self._streams = streams
         self._renewed_at: dict[str, float] = {}
         self._readable_since: dict[str, float] = {}
+        self._home = asyncio.get_running_loop()
+        self._relisted = asyncio.Event()
 
     @property
     def silence(self) -> float:
@@ -65,16 +68,17 @@ class Watches:
         # On the main thread kopf takes the signals, and on its way out it cancels every task on its loop.
         # A thread of its own spares ours, and keeps a relist of many Secrets out of admission's queue.
         stop = threading.Event()
-        operator = self._kopf(asyncio.get_running_loop(), stop)
         try:
-            await together(asyncio.to_thread(asyncio.run, operator), self._keep_resyncing())
+            await together(asyncio.to_thread(asyncio.run, self._kopf(stop)), self._keep_resyncing())
         finally:
             stop.set()
         raise RuntimeError("kopf has stopped")
 
     async def _keep_resyncing(self) -> None:
         while True:
-            await asyncio.sleep(RESYNC_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._relisted.wait(), RESYNC_SECONDS)
+            self._relisted.clear()
             try:
                 await self._resync()
             except ApiError as error:
@@ -103,9 +107,10 @@ class Watches:
             if scope in ("", caller.namespace) and caller.uid not in present:
                 self._streams.revoke(caller.uid)
 
-    async def _kopf(self, home: asyncio.AbstractEventLoop, stop: threading.Event) -> None:
+    async def _kopf(self, stop: threading.Event) -> None:
         """Event handlers only: the other kinds put finalizers, or whole objects, on what they watch."""
         registry = kopf.OperatorRegistry()
+        home = self._home
 
         @kopf.on.login(registry=registry)
         async def login(**_: Any) -> kopf.AiohttpSession:
@@ -130,14 +135,17 @@ class Watches:
             if _deleted(event):
                 home.call_soon_threadsafe(self._streams.revoke, _object(event)["metadata"]["uid"])
 
-        await kopf.operator(
-            stop_flag=stop,
-            registry=registry,
-            settings=_kopf_settings(),
-            standalone=True,
-            clusterwide=not self._config.namespaces,
-            namespaces=self._config.namespaces,
-        )
+        try:
+            await kopf.operator(
+                stop_flag=stop,
+                registry=registry,
+                settings=_kopf_settings(),
+                standalone=True,
+                clusterwide=not self._config.namespaces,
+                namespaces=self._config.namespaces,
+            )
+        finally:
+            stop.set()  # a thread of kopf's waits for it, and would keep a failure from ever surfacing
 
     async def _shape_watch(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
@@ -149,6 +157,9 @@ class Watches:
         response = await send(request)
         if watching and response.ok:
             self._renewed_at[request.url.path] = time.monotonic()
+        elif request.url.name in _WATCHED and response.ok:
+            # kopf lists after a gap in its watch, and says nothing of what was deleted in that gap.
+            self._home.call_soon_threadsafe(self._relisted.set)
         return response
 
 

@@ -1,5 +1,6 @@
 """Manifests and settings that the operator's tests share."""
 
+import asyncio
 import base64
 
 from statecar_operator.config import Config, SidecarDefaults
@@ -10,6 +11,12 @@ CONFIG = Config(
     sidecar=SidecarDefaults(image="registry.example.com/statecar:1"),
 )
 TRUST = "(CA certificates)"
+
+
+async def until(condition, seconds=60):
+    async with asyncio.timeout(seconds):
+        while not condition():
+            await asyncio.sleep(0.005)
 
 
 def annotated_pod(more=None, **spec):

@@ -1,6 +1,8 @@
 """`kubectl statecar inject`."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -47,6 +49,12 @@ def test_how_the_file_was_saved_makes_no_difference(preview, saved):
     assert preview(saved) == preview(EXAMPLE)
 
 
+def test_the_output_is_utf_8_in_any_locale():
+    command = [Path(sys.executable).with_name("kubectl-statecar"), "inject", "-"]
+    manifest = "kind: ConfigMap\nname: Zoë\n".encode()
+    assert subprocess.check_output(command, input=manifest, env={"PYTHONIOENCODING": "ascii"}) == manifest
+
+
 def test_a_cron_job_in_a_list_is_injected_and_other_kinds_pass_unchanged(preview):
     job = {"kind": "CronJob", "spec": {"jobTemplate": {"spec": {"template": annotated_pod()}}}}
     settings = {"kind": "ConfigMap", "data": {"date": "2026-01-02", "answer": "y", "size": "1e3"}}
@@ -62,7 +70,7 @@ def test_a_cron_job_in_a_list_is_injected_and_other_kinds_pass_unchanged(preview
     [
         ("", "holds no manifests"),
         ("just words", "it has no kind"),
-        ("kind: [", "not valid YAML"),
+        ("kind: Pod\n\tspec: {}", "not valid YAML at line 2: found character '\\t'"),
         ("kind: Pod\nsize: !!int many", "not valid YAML"),
         ("kind: Pod\nspec: {containers: 3}", "$.spec.containers"),
         ("kind: List\nitems: &again [*again]", "nested too deeply"),

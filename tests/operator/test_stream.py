@@ -16,16 +16,10 @@ from statecar_operator.directory import Directory
 from statecar_operator.injection.pod import inject
 from statecar_operator.streams import Streams
 from tests.operator.fake_api import FakeApi
-from tests.operator.samples import CONFIG, annotated_pod, password_secret, redis_component
+from tests.operator.samples import CONFIG, annotated_pod, password_secret, redis_component, until
 
 TLS = pki.renew({}, ["localhost"], datetime.now(UTC), 86400, 86400)
 TRUST = TLS["ca.crt"].decode()
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.005)
 
 
 class Sidecar:

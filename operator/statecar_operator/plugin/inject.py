@@ -121,8 +121,12 @@ def _read(source: bytes) -> list[Manifest]:
         documents = [
             unshared(document) for document in yaml.load_all(source, _Loader) if document is not None
         ]
-    except yaml.YAMLError as error:
-        raise BadInput(f"not valid YAML: {error}") from None
+    except yaml.MarkedYAMLError as error:
+        # PyYAML's own text quotes the line, which may be a Secret's.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise BadInput(f"not valid YAML at line {line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise BadInput("not valid YAML: save it as UTF-8 text, with no control characters") from None
     except (KeyError, ValueError):
         raise BadInput("not valid YAML: a value does not fit its !! tag") from None
     except RecursionError:

@@ -1,6 +1,7 @@
 """The `kubectl-statecar` command. It exits with 1 when something fails, and 2 for bad usage."""
 
 import argparse
+import io
 import sys
 
 import msgspec
@@ -11,6 +12,8 @@ from statecar_operator.plugin import inject
 
 def main(arguments: list[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as kubectl reads it, whatever the locale
     sys.exit(options.run(options))
 
 

@@ -1,0 +1,97 @@
+"""kopf's watches, against a small HTTP server that answers as the API server does."""
+
+import asyncio
+import json
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from statecar_operator.callers import Callers
+from statecar_operator.directory import Directory
+from statecar_operator.kube import Kube
+from statecar_operator.streams import Streams
+from statecar_operator.watches import Watches
+from tests.operator.fake_api import FakeApi
+from tests.operator.samples import CONFIG, TRUST, until
+
+
+def resources(*plurals):
+    described = {"singularName": "", "namespaced": True, "verbs": ["list", "watch", "patch"]}
+    return {"resources": [{"name": plural, "kind": plural.title(), **described} for plural in plurals]}
+
+
+DAPR = {"version": "v1alpha1"}
+DISCOVERY = {
+    "/api": {"versions": ["v1"]},
+    "/apis": {"groups": [{"name": "dapr.io", "versions": [DAPR], "preferredVersion": DAPR}]},
+    "/api/v1": resources("secrets", "pods", "namespaces"),
+    "/apis/dapr.io/v1alpha1": resources("components", "resiliencies"),
+}
+
+
+class Server:
+    def __init__(self):
+        self.objects = FakeApi()
+        self.watches = {}
+        self.accepted = {}
+
+    async def answer(self, request):
+        if request.path in DISCOVERY:
+            return web.json_response(DISCOVERY[request.path])
+        plural = request.url.name
+        self.accepted.setdefault(plural, set()).add(request.headers["Accept"])
+        if "watch" not in request.query:
+            items, version = await self.objects.list(request.path)
+            empty = None if "PartialObjectMetadata" in request.headers["Accept"] else []
+            return web.json_response({"items": items or empty, "metadata": {"resourceVersion": str(version)}})
+        response = web.StreamResponse()
+        await response.prepare(request)
+        events = self.watches[plural] = asyncio.Queue()
+        while True:
+            await response.write(json.dumps(await events.get()).encode() + b"\n")
+
+
+@pytest.fixture
+async def watching(tmp_path):
+    server, application = Server(), web.Application()
+    application.router.add_get("/{path:.*}", server.answer)
+    (tmp_path / "token").write_text("token")
+    async with TestServer(application) as listening:
+        kube = Kube(f"http://127.0.0.1:{listening.port}", tmp_path / "token", False)
+        directory = Directory(kube)
+        watches = Watches(kube, CONFIG, directory, Streams(directory, Callers(kube, CONFIG), lambda: TRUST))
+        await watches.first_lists()
+        running = asyncio.create_task(watches.run())
+        try:
+            await until(lambda: len(server.watches) == 4 or running.done())
+            assert not running.done(), running.exception()
+            yield server, directory, running
+        finally:
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
+            await kube.close()
+
+
+async def test_secrets_are_watched_without_their_content(watching):
+    server, _, _ = watching
+    assert ["PartialObjectMetadata" in accepted for accepted in server.accepted["secrets"]] == [True, True]
+
+
+async def test_a_deletion_during_a_gap_in_the_watch_is_noticed(watching):
+    server, directory, _ = watching
+    component = server.objects.put(
+        "components", {"metadata": {"name": "a"}, "spec": {"type": "state.in-memory"}}
+    )
+    server.watches["components"].put_nowait({"type": "ADDED", "object": component})
+    await until(lambda: directory.entry(("shop", "a")))
+    server.objects.remove("components", "a")
+    server.watches["components"].put_nowait({"type": "ERROR", "object": {"code": 410}})
+    await until(lambda: not directory.entry(("shop", "a")), seconds=30)  # sooner than the periodic resync
+
+
+async def test_a_watch_that_dies_ends_the_replica(watching):
+    server, _, running = watching
+    server.watches["pods"].put_nowait({"type": "ERROR", "object": {"code": 500}})
+    await until(running.done)
+    assert running.exception()
