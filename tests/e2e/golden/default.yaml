@@ -1,0 +1,421 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: statecar
+  labels:
+    app.kubernetes.io/part-of: statecar
+    app.kubernetes.io/instance: statecar
+    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/managed-by: Helm
+rules:
+- apiGroups:
+  - authentication.k8s.io
+  resources:
+  - tokenreviews
+  verbs:
+  - create
+- apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - mutatingwebhookconfigurations
+  - validatingwebhookconfigurations
+  resourceNames:
+  - statecar
+  verbs:
+  - get
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: statecar-apps
+  labels:
+    app.kubernetes.io/part-of: statecar
+    app.kubernetes.io/instance: statecar
+    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/managed-by: Helm
+rules:
+- apiGroups:
+  - dapr.io
+  resources:
+  - components
+  - resiliencies
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - dapr.io
+  resources:
+  - components/status
+  verbs:
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - secrets
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: statecar
+  labels:
+    app.kubernetes.io/part-of: statecar
+    app.kubernetes.io/instance: statecar
+    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/managed-by: Helm
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: statecar
+subjects:
+- kind: ServiceAccount
+  name: statecar
+  namespace: statecar-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: statecar-apps
+  labels:
+    app.kubernetes.io/part-of: statecar
+    app.kubernetes.io/instance: statecar
+    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/managed-by: Helm
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: statecar-apps
+subjects:
+- kind: ServiceAccount
+  name: statecar
+  namespace: statecar-system
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: statecar
+  namespace: statecar-system
+  labels:
+    app.kubernetes.io/part-of: statecar
+    app.kubernetes.io/instance: statecar
+    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/managed-by: Helm
+    app.kubernetes.io/name: statecar-operator
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: statecar-operator
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: statecar
+        app.kubernetes.io/managed-by: Helm
+        app.kubernetes.io/name: statecar-operator
+        app.kubernetes.io/part-of: statecar
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: statecar
+      enableServiceLinks: false
+      topologySpreadConstraints:
+      - maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
+        matchLabelKeys:
+        - pod-template-hash
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: statecar-operator
+      containers:
+      - name: operator
+        image: registry.example.com/statecar:12345678
+        imagePullPolicy: IfNotPresent
+        command:
+        - statecar-operator
+        env:
+        - name: STATECAR_CONFIG
+          value: '{"besideDapr":false,"caLifetime":"87600h","clusterDomain":"cluster.local","issueCertificates":true,"leafLifetime":"2160h","logLevel":"info","name":"statecar","namespace":"statecar-system","namespaces":[],"sidecar":{"image":"registry.example.com/statecar:12345678","imagePullPolicy":"IfNotPresent","imagePullSecrets":[],"resources":{"limits":{"memory":"512Mi"},"requests":{"cpu":"20m","memory":"96Mi"}}},"tlsSecret":"statecar-tls"}'
+        - name: POD_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.name
+        - name: USER
+          value: statecar
+        ports:
+        - name: admission
+          containerPort: 9443
+        - name: stream
+          containerPort: 9444
+        - name: metrics
+          containerPort: 8080
+        startupProbe:
+          httpGet:
+            path: /livez
+            port: metrics
+          periodSeconds: 1
+          timeoutSeconds: 5
+          failureThreshold: 180
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: metrics
+          periodSeconds: 2
+          timeoutSeconds: 5
+        livenessProbe:
+          httpGet:
+            path: /livez
+            port: metrics
+          timeoutSeconds: 5
+          failureThreshold: 6
+        resources:
+          limits:
+            memory: 512Mi
+          requests:
+            cpu: 50m
+            memory: 160Mi
+        securityContext:
+          runAsNonRoot: true
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+          seccompProfile:
+            type: RuntimeDefault
+        terminationMessagePolicy: FallbackToLogsOnError
+        volumeMounts:
+        - name: identity
+          mountPath: /var/run/statecar/identity
+          readOnly: true
+        - name: scratch
+          mountPath: /tmp
+      volumes:
+      - name: identity
+        projected:
+          sources:
+          - serviceAccountToken:
+              audience: statecar.io/operator
+              expirationSeconds: 3600
+              path: token
+      - name: scratch
+        emptyDir:
+          medium: Memory
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: statecar
+  labels:
+    app.kubernetes.io/part-of: statecar
+    app.kubernetes.io/instance: statecar
+    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/managed-by: Helm
+webhooks:
+- name: inject.statecar.io
+  admissionReviewVersions:
+  - v1
+  sideEffects: None
+  clientConfig:
+    service:
+      name: statecar
+      namespace: statecar-system
+      port: 443
+      path: /pods
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - pods
+    operations:
+    - CREATE
+    scope: Namespaced
+  objectSelector:
+    matchExpressions:
+    - key: app.kubernetes.io/name
+      operator: NotIn
+      values:
+      - statecar-operator
+  matchConditions:
+  - name: opted-in
+    expression: 'has(object.metadata.annotations) && (''statecar.io/enabled'' in object.metadata.annotations
+      ? object.metadata.annotations[''statecar.io/enabled''].lowerAscii() == ''true''
+      : ''dapr.io/enabled'' in object.metadata.annotations && object.metadata.annotations[''dapr.io/enabled''].lowerAscii()
+      == ''true'')'
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: statecar
+  namespace: statecar-system
+  labels:
+    app.kubernetes.io/part-of: statecar
+    app.kubernetes.io/instance: statecar
+    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/managed-by: Helm
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: statecar-operator
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: statecar
+  namespace: statecar-system
+  labels:
+    app.kubernetes.io/part-of: statecar
+    app.kubernetes.io/instance: statecar
+    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/managed-by: Helm
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - list
+- apiGroups:
+  - ''
+  resources:
+  - secrets
+  resourceNames:
+  - statecar-tls
+  verbs:
+  - get
+  - update
+- apiGroups:
+  - ''
+  resources:
+  - secrets
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: statecar
+  namespace: statecar-system
+  labels:
+    app.kubernetes.io/part-of: statecar
+    app.kubernetes.io/instance: statecar
+    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/managed-by: Helm
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: statecar
+subjects:
+- kind: ServiceAccount
+  name: statecar
+  namespace: statecar-system
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: statecar
+  namespace: statecar-system
+  labels:
+    app.kubernetes.io/part-of: statecar
+    app.kubernetes.io/instance: statecar
+    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/managed-by: Helm
+spec:
+  selector:
+    app.kubernetes.io/name: statecar-operator
+  ports:
+  - name: https-admission
+    port: 443
+    targetPort: admission
+  - name: tls-stream
+    port: 9444
+    targetPort: stream
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: statecar
+  namespace: statecar-system
+  labels:
+    app.kubernetes.io/part-of: statecar
+    app.kubernetes.io/instance: statecar
+    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/managed-by: Helm
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: statecar
+  labels:
+    app.kubernetes.io/part-of: statecar
+    app.kubernetes.io/instance: statecar
+    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/managed-by: Helm
+webhooks:
+- name: components.statecar.io
+  admissionReviewVersions:
+  - v1
+  sideEffects: None
+  clientConfig:
+    service:
+      name: statecar
+      namespace: statecar-system
+      port: 443
+      path: /components
+  failurePolicy: Ignore
+  timeoutSeconds: 3
+  rules:
+  - apiGroups:
+    - dapr.io
+    apiVersions:
+    - v1alpha1
+    resources:
+    - components
+    operations:
+    - CREATE
+    - UPDATE
+    scope: Namespaced
+- name: resiliencies.statecar.io
+  admissionReviewVersions:
+  - v1
+  sideEffects: None
+  clientConfig:
+    service:
+      name: statecar
+      namespace: statecar-system
+      port: 443
+      path: /resiliencies
+  failurePolicy: Ignore
+  timeoutSeconds: 3
+  rules:
+  - apiGroups:
+    - dapr.io
+    apiVersions:
+    - v1alpha1
+    resources:
+    - resiliencies
+    operations:
+    - CREATE
+    - UPDATE
+    scope: Namespaced

@@ -1,0 +1,131 @@
+"""An install beside Dapr's CRDs, limited to named namespaces, with a certificate of the user's own."""
+
+import base64
+import json
+from datetime import UTC, datetime
+
+import pytest
+import yaml
+
+from statecar_operator import pki
+from tests.e2e.apps import EXAMPLE, Shop, component, pod, redis_spec, sidecar_of
+from tests.e2e.cluster import HOME, ROOT, eventually, helm, plugin, run
+
+VALUES = {"namespaces": ["tenant", "short-lived"], "certificates": {"existingSecret": "own-tls"}}
+
+
+def bring_own_certificate(cluster):
+    hosts = [f"statecar.{HOME}.svc", f"statecar.{HOME}.svc.cluster.local"]
+    content = pki.renew({}, hosts, datetime.now(UTC), 86400, 86400)
+    data = {name: base64.b64encode(content[name]).decode() for name in ("ca.crt", "tls.crt", "tls.key")}
+    if cluster.find("secrets", HOME, "own-tls"):
+        cluster.patch("secrets", HOME, "own-tls", {"data": data})
+    else:
+        cluster.create("secrets", HOME, {"metadata": {"name": "own-tls"}, "data": data})
+    return pki.read_certificates(content["tls.crt"])[0]
+
+
+@pytest.fixture(scope="module")
+def shop(cluster):
+    cluster.namespace(HOME)
+    if cluster.find("customresourcedefinitions", "", "components.dapr.io"):
+        cluster.wipe()
+    # Like Dapr's: owned by no release, and without a status.
+    crds = [yaml.safe_load(file.read_text()) for file in (ROOT / "crds").iterdir()]
+    for crd in crds:
+        [version] = crd["spec"]["versions"]
+        version.pop("subresources", None)
+        version.pop("additionalPrinterColumns", None)
+        version["schema"]["openAPIV3Schema"]["properties"].pop("status", None)
+    run("kubectl", "apply", "-f", "-", stdin=yaml.safe_dump_all(crds))
+    run("kubectl", "wait", "--for=condition=Established", "crd/components.dapr.io")
+    bring_own_certificate(cluster)
+    cluster.namespace("short-lived")
+    with Shop(cluster, "tenant") as shop:
+        cluster.install(besideDapr=True, **VALUES)
+        eventually(shop.injects, "the Service reaching a replica")
+        yield shop
+    cluster.drop_namespace("short-lived")
+
+
+@pytest.fixture(scope="module")
+def app(shop):
+    return shop.start("moved")[0]
+
+
+def test_only_statecars_annotation_in_a_named_namespace_injects(shop):
+    assert not sidecar_of(
+        json.loads(shop.dry_run(pod("daprs", annotations={"dapr.io/enabled": "true"})).data)
+    )
+    assert not sidecar_of(
+        shop.cluster.call("POST", "/api/v1/namespaces/default/pods", pod("far"), dryRun="All")
+    )
+
+
+def test_a_type_that_dapr_lacks_gets_a_warning_without_scopes(shop):
+    manifest = json.dumps(component("spanner", {"type": "state.gcp.spanner"}))
+    done = shop.kubectl("apply", "--dry-run=server", "-f", "-", stdin=manifest)
+    assert "would stop Dapr's sidecars" in done.stderr
+
+
+def test_secrets_are_readable_only_in_the_named_namespaces(shop):
+    def may(verb, namespace, name=""):
+        attributes = {"verb": verb, "resource": "secrets", "namespace": namespace, "name": name}
+        review = {
+            "spec": {"user": f"system:serviceaccount:{HOME}:statecar", "resourceAttributes": attributes}
+        }
+        return shop.cluster.call("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", review)[
+            "status"
+        ]["allowed"]
+
+    assert may("get", "tenant")
+    assert may("get", HOME, "own-tls")
+    assert not any(
+        may(verb, namespace) for verb in ("get", "list", "watch") for namespace in ("", "default", HOME)
+    )
+    assert not may("update", "tenant")
+
+
+def test_status_goes_to_events_and_the_plugin(shop, app):
+    assert app.save("key", 1) == 204
+    eventually(lambda: "Serving" in [event["reason"] for event in shop.events()], "an Event")
+    shop.add("broken", redis_spec(secret="absent"), scopes=["shop"])
+    [event] = eventually(lambda: shop.events("broken"), "an Event")
+    assert (event["type"], event["reason"]) == ("Warning", "MissingSecret")
+    _, status = plugin("status", "-n", "tenant")
+    assert [(each["name"], each["ready"]) for each in status["components"]] == [
+        ("broken", "False"),
+        ("statestore", "True"),
+    ]
+    assert "status" not in shop.cluster.find("components", "tenant", "statestore")
+    shop.cluster.delete("components", "tenant", "broken")
+
+
+def test_a_certificate_from_another_ca_takes_over_without_a_gap(shop, app):
+    shop.kubectl("apply", "-n", "short-lived", "-f", EXAMPLE / "statestore.yaml")
+    shop.cluster.delete("namespaces", "", "short-lived")
+    expiry = bring_own_certificate(shop.cluster).not_valid_after_utc.isoformat()
+    names = [each["metadata"]["name"] for each in shop.cluster.replicas()]
+
+    def served():
+        assert shop.injects()
+        return all(expiry in shop.cluster.log(HOME, name, "operator") for name in names)
+
+    eventually(served, "the new certificate being served")
+    assert not shop.cluster.find("secrets", HOME, "statecar-tls")
+
+    # New replicas, so the sidecar must accept the new CA. One of their namespaces is gone.
+    eventually(lambda: not shop.cluster.find("namespaces", "", "short-lived"), "the namespace going")
+    shop.kubectl("delete", "-n", HOME, "pods", *names)
+    shop.cluster.wait_for_operator()
+    shop.move_and_follow([app], 1)
+    assert app.load()["failures"] == []
+
+
+def test_the_crds_can_be_taken_over(shop, app):
+    values = VALUES | {"namespaces": ["tenant"]}
+    assert "cannot be imported" in helm("upgrade", check=False, **values).stderr
+    shop.cluster.install("--take-ownership", "--force-conflicts", **values)
+    shop.status("Serving", serving=1)
+    assert sidecar_of(json.loads(shop.dry_run(pod("daprs", annotations={"dapr.io/enabled": "true"})).data))
+    assert app.load()["failures"] == []
