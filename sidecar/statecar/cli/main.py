@@ -11,6 +11,15 @@ from statecar import __version__
 COMMANDS = {
     "run": ("run", "serve the state API, and optionally start an app beside it"),
     "validate": ("validate", "check Component and Resiliency manifests"),
+    "get": ("keys", "print a key's value, from a running sidecar"),
+    "set": ("keys", "save a key, through a running sidecar"),
+    "delete": ("keys", "delete a key, through a running sidecar"),
+    "list": ("keys", "print the keys with a prefix, from a running sidecar"),
+    "watch": ("keys", "print the keys with a prefix and then their changes, from a running sidecar"),
+    "copy": ("transfer", "copy an app's state from one store to another"),
+    "export": ("transfer", "write an app's state to a JSON Lines file"),
+    "import": ("transfer", "read a JSON Lines file into a store"),
+    "reencrypt": ("transfer", "rewrite an app's values under the primary encryption key"),
 }
 
 

@@ -1,0 +1,153 @@
+"""`statecar get`, `set`, `delete`, `list` and `watch`, against a running sidecar."""
+
+import argparse
+import codecs
+import json
+import math
+import os
+import signal
+import sys
+
+import msgspec
+
+from statecar import text
+from statecar.cli.client import CallFailed, Client, add_address_arguments, message_of
+
+NOT_FOUND = 3
+
+
+def add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    parser.set_defaults(command=name)
+    add("store", metavar="STORE", help="the Component's name")
+    if name in ("list", "watch"):
+        add("prefix", nargs="?", default="", metavar="PREFIX")
+        add("--actor-type", metavar="TYPE", help="that type's state, as ID||KEY, in place of plain keys")
+    else:
+        add("key", metavar="KEY")
+        add("--actor", nargs=2, metavar=("TYPE", "ID"), help="the key is this actor's")
+    if name == "get":
+        add("--verbose", "-v", action="store_true", help="show the ETag and the expiry, on stderr")
+    if name == "set":
+        add("value", metavar="VALUE", help="JSON, plain text for a string, or - for stdin")
+        add("--string", action="store_true", help="save a string, even if the value looks like JSON")
+        add("--ttl", metavar="DURATION", help="such as 90 or 15m")
+    if name in ("set", "delete"):
+        condition = parser.add_mutually_exclusive_group()
+        condition.add_argument("--etag", help="only if the key has this ETag")
+        if name == "set":
+            condition.add_argument("--create-only", action="store_true", help="only if the key is absent")
+    add_address_arguments(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    command = {"get": _get, "set": _set, "delete": _delete, "list": _list, "watch": _watch}[options.command]
+    try:
+        if "" in (options.store, getattr(options, "key", None), getattr(options, "etag", None)):
+            raise CallFailed("the store, the key and the ETag must not be empty")
+        status = command(Client(options), options)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (CallFailed, UnicodeError) as error:
+        cause = error if isinstance(error, CallFailed) else "keys and values must be UTF-8 text"
+        print(f"statecar {options.command}: {cause}", file=sys.stderr)
+        return 1
+
+
+def _get(client: Client, options: argparse.Namespace) -> int:
+    place = _actor_path(client, options) if options.actor else ["v1.0", "state", options.store]
+    with client.call("GET", [*place, options.key], {}) as reply:
+        value = reply.read()
+    if reply.status == 204:
+        print(f"statecar get: there is no key {text.quote(options.key)}", file=sys.stderr)
+        return NOT_FOUND
+    for label, header in (("etag", "etag"), ("expires", "metadata.ttlExpireTime")):
+        if options.verbose and header in reply.headers:
+            print(f"{label}: {reply.headers[header]}", file=sys.stderr)
+    # A pipe or a file gets the exact bytes.
+    sys.stdout.buffer.write(value + b"\n" * sys.stdout.isatty())
+    return 0
+
+
+def _set(client: Client, options: argparse.Namespace) -> int:
+    item: dict[str, object] = {"key": options.key, "value": _value(options), "etag": options.etag}
+    if options.ttl is not None:
+        try:
+            item["metadata"] = {"ttlInSeconds": str(math.ceil(text.positive_duration(options.ttl)))}
+        except ValueError as error:
+            raise CallFailed(f"--ttl {error}") from None
+    if options.create_only:
+        item["options"] = {"concurrency": "first-write"}
+    return _write(client, options, "upsert", item, ["v1.0", "state", options.store])
+
+
+def _delete(client: Client, options: argparse.Namespace) -> int:
+    item: dict[str, object] = {"key": options.key, "etag": options.etag}
+    return _write(client, options, "delete", item, ["statecar", "v1", options.store, "delete"])
+
+
+def _write(
+    client: Client, options: argparse.Namespace, operation: str, item: dict[str, object], path: list[str]
+) -> int:
+    if options.actor:
+        path, item = _actor_path(client, options), {"operation": operation, "request": item}
+    with client.call("POST", path, {}, msgspec.json.encode([item])):
+        return 0
+
+
+def _list(client: Client, options: argparse.Namespace) -> int:
+    query = {"prefix": options.prefix, "actorType": options.actor_type, "token": None}
+    while True:
+        with client.call("GET", ["statecar", "v1", options.store, "keys"], query) as reply:
+            page = json.load(reply)
+        # A key with a line break or a terminal's escape code is shown as a JSON string.
+        shown = (key if key.isprintable() and key[0] != '"' else json.dumps(key) for key in page["keys"])
+        sys.stdout.buffer.write("".join(f"{key}\n" for key in shown).encode())
+        if not page.get("token"):
+            return 0
+        query["token"] = page["token"]
+
+
+def _watch(client: Client, options: argparse.Namespace) -> int:
+    query = {"prefix": options.prefix, "actorType": options.actor_type, "synced": "true"}
+    with client.call("GET", ["statecar", "v1", options.store, "watch"], query) as reply:
+        event = b""
+        for line in reply:
+            field, _, content = line.rstrip(b"\n").partition(b": ")
+            if field == b"event":
+                event = content
+            elif field == b"data" and line.endswith(b"\n"):
+                if event == b"error":
+                    raise CallFailed(message_of(content, "the watch failed"))
+                rest = b"}" if content == b"{}" else b"," + content[1:]
+                sys.stdout.buffer.write(b'{"event":"%s"%s\n' % (event, rest))
+                sys.stdout.flush()
+    raise CallFailed("the sidecar ended the watch")
+
+
+def _value(options: argparse.Namespace) -> msgspec.Raw | str:
+    if options.value == "-":
+        written = codecs.decode(sys.stdin.buffer.read(), "utf-8-sig")
+        if not (written or options.string):
+            raise CallFailed("stdin is empty; kubectl exec passes it on only with -i")
+    else:
+        written = options.value
+    if not options.string:
+        try:
+            return msgspec.json.decode(written.encode(), type=msgspec.Raw)
+        except (msgspec.DecodeError, RecursionError) as error:
+            if written.lstrip().startswith(("{", "[", '"')):
+                raise CallFailed(f"the value is not JSON; mend it, or add --string: {error}") from None
+    return written
+
+
+def _actor_path(client: Client, options: argparse.Namespace) -> list[str]:
+    """Actor routes name no store, so this makes sure that the one they use is the one that was named."""
+    with client.call("GET", ["statecar", "v1", options.store, "health"], {}) as reply:
+        health = json.load(reply)
+    if not health.get("actorStateStore"):
+        raise CallFailed(f"{text.quote(options.store)} is not this app's actor state store")
+    return ["v1.0", "actors", *options.actor, "state"]

@@ -1,0 +1,162 @@
+"""`statecar copy`, `export`, `import` and `reencrypt`, which talk to the stores themselves."""
+
+import argparse
+import contextlib
+import gc
+import os
+import sqlite3
+import sys
+from pathlib import Path
+
+import uvloop
+
+from statecar.cli.run import _app_id, _typed
+from statecar.text import quote
+from statecar.transfer import components, copying, importing
+from statecar.transfer.endpoint import Endpoint, connected
+from statecar.transfer.entries import TransferError
+from statecar.transfer.exporting import Export
+from statecar.transfer.progress import Outcome, Progress
+from statecar.transfer.reencryption import reencrypt
+from statecar.transfer.walk import Walk
+
+_MANIFESTS = "a file or a folder with the store's Component"
+
+
+def _file_or_stream(written: str) -> Path | None:
+    return None if written == "-" else Path(written)
+
+
+def add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    parser.set_defaults(command=name)
+    if name == "import":
+        add("file", type=_file_or_stream, metavar="FILE", help="JSON Lines, or - for stdin")
+    add("manifests", type=Path, metavar="SOURCE" if name == "copy" else "STORE", help=_MANIFESTS)
+    add("--app-id", "-a", type=_typed(_app_id), required=True, help="whose state")
+    add("--store", metavar="NAME", help="which Component, if there are several")
+    add("--namespace", "-n", default=os.environ.get("NAMESPACE"), help="the app's; default: $NAMESPACE")
+    if name == "copy":
+        add("target", type=Path, metavar="TARGET", help=_MANIFESTS)
+        add("--to-app-id", type=_typed(_app_id), metavar="APP_ID", help="default: --app-id")
+        add("--to-store", metavar="NAME", help="which Component of the target, if there are several")
+        add("--to-namespace", metavar="NAMESPACE", help="default: --namespace")
+    if name in ("copy", "export"):
+        add("--prefix", default="", help="only the keys that start with this, and no actor state")
+    if name in ("copy", "import"):
+        add("--overwrite", action="store_true", help="replace keys that differ in the target")
+    if name == "reencrypt":
+        add("--unprefixed", action="store_true", help="with keyPrefix none: all keys are this Component's")
+    if name == "export":
+        add("file", type=_file_or_stream, metavar="FILE", help="gets the decrypted data; - for stdout")
+        add("--overwrite", action="store_true", help="replace the file")
+        add("--skip-unreadable", action="store_true", help="go on past values that cannot be decoded")
+    else:
+        add("--checkpoint", type=Path, metavar="FILE", help="lets a second run skip what this one has done")
+    add("--verbose", "-v", action="store_true", help="name every key that differs or fails")
+
+
+def execute(options: argparse.Namespace) -> int:
+    progress = Progress(names_all=options.verbose)
+    gc.set_threshold(50_000)  # by default it would go over the batches in flight again and again
+    try:
+        return int(not uvloop.run(_Command(options, progress).run()))
+    except TransferError as error:
+        cause = str(error)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except sqlite3.Error as error:
+        cause = f"cannot keep track of the keys in a temporary file; check TMPDIR: {error}"
+    if progress.counts:
+        progress.say(f"stopped after {progress.summary()}")
+    print(f"statecar {options.command}: {cause}", file=sys.stderr)
+    return 1
+
+
+class _Command:
+    def __init__(self, options: argparse.Namespace, progress: Progress) -> None:
+        self._options, self._progress = options, progress
+        self._stack = contextlib.AsyncExitStack()
+
+    async def run(self) -> bool:
+        """Whether every key is now as it should be."""
+        steps = {"copy": self._copy, "export": self._export, "import": self._import}
+        async with self._stack:
+            if self._options.command == "reencrypt":
+                return await self._reencrypt()
+            await steps[self._options.command]()
+        self._progress.say(self._progress.summary())
+        return self._progress.is_clean
+
+    async def _copy(self) -> None:
+        options = self._options
+        source = await self._open("from")
+        namespace = options.namespace if options.to_namespace is None else options.to_namespace
+        target = await self._connect(
+            "to", options.target, options.to_store, options.to_app_id or options.app_id, namespace
+        )
+        walk = copying.walk_toward(source, target, options.prefix)
+        await copying.copy(
+            walk, target, self._progress, overwrite=options.overwrite, checkpoint=options.checkpoint
+        )
+        self._remark_on(walk)
+
+    async def _export(self) -> None:
+        options = self._options
+        walk = Walk(await self._open("from"), options.prefix)
+        export = Export(walk, self._progress, skip_unreadable=options.skip_unreadable)
+        await (
+            export.to_file(options.file, overwrite=options.overwrite) if options.file else export.to_stdout()
+        )
+        self._remark_on(walk)
+
+    async def _import(self) -> None:
+        options = self._options
+        target = await self._open("to")
+        with importing.checked(options.file) as source:
+            self._progress.say(f"from {source.label}, which has {source.keys:,} keys")
+            await importing.import_file(
+                source, target, self._progress, overwrite=options.overwrite, checkpoint=options.checkpoint
+            )
+
+    async def _reencrypt(self) -> bool:
+        progress, walk = self._progress, Walk(await self._open("in"))
+        await reencrypt(walk, progress, self._options.checkpoint, unprefixed=self._options.unprefixed)
+        self._remark_on(walk)
+        progress.say(progress.summary())
+        if not (progress.is_clean and progress.counts.total()):
+            return False
+        again = Progress(names_all=self._options.verbose)
+        await reencrypt(walk, again, None, unprefixed=self._options.unprefixed)
+        if late := again.counts[Outcome.WRITTEN]:
+            progress.say(
+                f"{late:,} more were saved the old way meanwhile: keep the old key, "
+                "give every sidecar this Component, and run this again"
+            )
+        elif again.is_clean:
+            progress.say(
+                f"checked again: no value of the app {quote(self._options.app_id)} needs another key"
+            )
+        return again.is_clean and not late
+
+    async def _open(self, role: str) -> Endpoint:
+        options = self._options
+        return await self._connect(role, options.manifests, options.store, options.app_id, options.namespace)
+
+    async def _connect(
+        self, role: str, path: Path, name: str | None, app_id: str, namespace: str | None
+    ) -> Endpoint:
+        definition, plan = components.load(path, name, app_id, namespace)
+        endpoint = await self._stack.enter_async_context(connected(definition, plan, app_id))
+        keys = f"keys under {quote(plan.prefix)}" if plan.prefix else "keys with no prefix"
+        self._progress.say(f"{role} {endpoint}, {keys}{', encrypted' * endpoint.store.encrypts_writes}")
+        return endpoint
+
+    def _remark_on(self, walk: Walk) -> None:
+        if walk.actor_keys_left_out and not (walk.endpoint.plan.common.actor_store or walk.prefix):
+            self._progress.say(
+                f"{walk.actor_keys_left_out:,} keys of actor state were left out, "
+                "as the Component lacks actorStateStore"
+            )
+        if not self._progress.counts.total():
+            self._progress.say("found no keys: check --app-id and the Component's keyPrefix")

@@ -1,0 +1,71 @@
+"""Puts entries into a store that others may be writing to. Every write is create-only or has an ETag."""
+
+from collections.abc import Iterable
+
+from statecar.errors import Conflict, NotSupported, OutcomeUnknown, StateError, UnreadableValue
+from statecar.state.changes import Change
+from statecar.state.plan import MAX_TTL
+from statecar.stores.base import Record, Write
+from statecar.transfer.endpoint import Endpoint, Stored
+from statecar.transfer.entries import Entry, is_json
+from statecar.transfer.progress import Outcome, Tally
+from statecar.transfer.rounds import Errand, Verdict, settle
+
+
+async def deliver(target: Endpoint, entries: Iterable[Entry], tally: Tally, *, overwrite: bool) -> None:
+    errands = []
+    for entry in entries:
+        try:
+            target.store.stored_key(entry.name.key, target.root(entry.name))  # too long even to be read?
+            errands.append(_Delivery(target, entry, overwrite))
+        except StateError as error:
+            tally.problem(Outcome.FAILED, entry.name, error)
+    await settle(target, errands, tally)
+
+
+class _Delivery(Errand):
+    __slots__ = ("_entry", "_overwrite", "_replaces", "_target")
+
+    def __init__(self, target: Endpoint, entry: Entry, overwrite: bool) -> None:
+        super().__init__(entry.name)
+        self._target, self._entry, self._overwrite = target, entry, overwrite
+        self._replaces: str | None = None
+
+    def judge(self, found: Stored) -> Verdict:
+        entry, sent = self._entry, self.sent
+        if isinstance(found, StateError):
+            return Outcome.FAILED, found
+        try:
+            difference = entry.difference(self._target.store.decode(found)) if found else "no value"
+        except UnreadableValue as error:
+            difference = f"a value that cannot be read ({error})"
+        if not difference:
+            return Outcome.WRITTEN if isinstance(sent, (str, OutcomeUnknown)) else Outcome.SAME
+        if entry.has_expired():
+            return Outcome.EXPIRED
+        etag = found.etag if found else None
+        if isinstance(sent, str):
+            if found and etag not in (sent, self._replaces):
+                return Outcome.WRITTEN  # and another writer has updated it since
+            return Outcome.FAILED, f"it was written, but when read back the target had {difference}"
+        if isinstance(sent, Conflict) or (sent and etag != self._replaces):
+            return Outcome.DIFFERS, "another writer changed it in the target meanwhile"
+        if found and not self._overwrite:
+            return Outcome.DIFFERS, f"the target has {difference}; --overwrite replaces it"
+        return self._write(found)
+
+    def _write(self, found: Record | None) -> Write:
+        entry, target = self._entry, self._target
+        if found and not found.etag:
+            raise NotSupported("another program wrote it in the target with no ETag: delete it first")
+        change = Change(self.name.key, entry.value, is_json(entry.value), metadata=target.metadata(self.name))
+        write = target.store.prepare(change, target.root(self.name))
+        write.ttl = entry.seconds_left()  # never the Component's default
+        if write.ttl:
+            if not target.plan.capabilities.ttl:
+                raise NotSupported(f"it expires, and {target} cannot expire keys")
+            write.ttl = min(write.ttl, MAX_TTL)
+            target.store.driver.check(write)
+        write.etag = self._replaces = found.etag if found else None
+        write.create_only = write.guard_only = not found
+        return write

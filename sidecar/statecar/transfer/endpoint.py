@@ -1,0 +1,145 @@
+"""An open store, seen as one app's state. It waits out a short outage, and its errors hold no secret."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from typing import TypeVar
+
+from statecar.definitions.model import Definition
+from statecar.errors import BadRequest, Misconfigured, OutcomeUnknown, StateError, StoreFailure, Unavailable
+from statecar.state.keys import SEPARATOR
+from statecar.state.limits import MAX_REPLY_BYTES
+from statecar.state.plan import Plan
+from statecar.state.retries import RetryPolicy
+from statecar.state.store import Backend, Store, open_driver, without_secrets
+from statecar.stores.base import KeyPage, Read, Record, Write
+from statecar.text import quote
+from statecar.transfer.entries import Name, TransferError
+
+T = TypeVar("T")
+
+Stored = Record | StateError | None
+
+PATIENCE = RetryPolicy(interval=0.05, retries=None, growth=2, jitter=0.2, max_interval=2, give_up_after=60)
+
+
+class Endpoint:
+    def __init__(self, store: Store, app_id: str) -> None:
+        self.store, self.plan = store, store.plan
+        self.actor_root = app_id + SEPARATOR
+
+    def __str__(self) -> str:
+        return _title(self.store.definition, self.plan)
+
+    @property
+    def identity(self) -> object:
+        """Differs for another store, app or encryption key."""
+        keys = sorted(self.store.definition.secret_names.items())
+        return (
+            self.plan.place,
+            self.actor_root,
+            self.plan.common.actor_store,
+            keys,
+            self.store.encrypts_writes,
+        )
+
+    def root(self, name: Name) -> str:
+        if name.actor_type is None:
+            return self.plan.prefix
+        return f"{self.actor_root}{name.actor_type}{SEPARATOR}{name.actor_id}{SEPARATOR}"
+
+    def metadata(self, name: Name) -> Mapping[str, str]:
+        partition = self.root(name).removesuffix(SEPARATOR) if name.actor_type else name.partition
+        return {"partitionKey": partition} if partition else {}
+
+    async def scan(self, prefix: str, cursor: str | None, limit: int) -> KeyPage:
+        return await self._patiently(lambda: self.store.driver.scan(prefix, cursor, limit))
+
+    async def read(self, names: Sequence[Name]) -> list[Stored]:
+        """The decoded values of the first of these names: as many as are safe to hold at once."""
+        decoded: list[Stored] = []
+        size = 0
+        for found in await self.read_as_stored(names):
+            if isinstance(found, Record):
+                try:
+                    found = self.store.decode(found)
+                    size += len(found.value)
+                except StateError as error:
+                    found = error
+            decoded.append(found)
+            if size > MAX_REPLY_BYTES:  # compressed values can be far larger than they looked
+                break
+        return decoded
+
+    async def read_as_stored(self, names: Sequence[Name]) -> list[Stored]:
+        """Like `read`, with the values still encrypted and compressed."""
+        batch = self.store.backend.batch
+        found = await self._patiently(lambda: self._get_many(names[: batch.keys]))
+        batch.saw(len(found), sum(len(each.value) for each in found if isinstance(each, Record)))
+        return [without_secrets(each, self.plan) if isinstance(each, StateError) else each for each in found]
+
+    async def save_each(self, writes: Sequence[Write]) -> list[str | StateError]:
+        """Each write's new ETag, or its error. None is sent twice."""
+        if not writes:
+            return []
+        driver = self.store.driver
+        saves = [asyncio.create_task(driver.save(write, write.value or b"")) for write in writes]
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(driver.call_timeout):
+                await asyncio.gather(*saves, return_exceptions=True)
+        return [self._result(save) for save in saves]
+
+    def _result(self, save: asyncio.Task[str]) -> str | StateError:
+        if save.cancelled():
+            return OutcomeUnknown("the store did not answer in time")
+        try:
+            return save.result()
+        except Exception as error:
+            failure = without_secrets(error, self.plan, OutcomeUnknown)
+        if isinstance(failure, Misconfigured):
+            raise TransferError(f"{self}: {failure}")
+        return failure
+
+    async def _get_many(self, names: Sequence[Name]) -> Sequence[Stored]:
+        driver, strong = self.store.driver, self.plan.capabilities.strong
+        if not any(name.actor_type or name.partition for name in names):
+            return await driver.get_many([self.plan.prefix + name.key for name in names], Read(strong))
+        # A bulk read has one partition key. Most drivers merge concurrent reads anyway.
+        reads = (driver.get(self.root(name) + name.key, Read(strong, self.metadata(name))) for name in names)
+        found: list[Stored] = []
+        for result in await asyncio.gather(*reads, return_exceptions=True):
+            if isinstance(result, BaseException) and not isinstance(result, (StoreFailure, BadRequest)):
+                raise result
+            found.append(result)
+        return found
+
+    async def _patiently(self, read: Callable[[], Awaitable[T]]) -> T:
+        waits = PATIENCE.waits(time.perf_counter())
+        while True:
+            try:
+                async with asyncio.timeout(self.store.driver.call_timeout):
+                    return await read()
+            except TimeoutError:
+                failure: StateError = Unavailable("the store did not answer in time")
+            except Exception as error:
+                failure = without_secrets(error, self.plan)
+            if not isinstance(failure, Unavailable) or (wait := next(waits, None)) is None:
+                raise TransferError(f"{self}: {failure}")
+            await asyncio.sleep(wait)
+
+
+@contextlib.asynccontextmanager
+async def connected(definition: Definition, plan: Plan, app_id: str) -> AsyncIterator[Endpoint]:
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            backend = Backend(plan.spec.load_driver()(plan.settings))
+            stack.push_async_callback(backend.drain_and_close)
+            await open_driver(backend, plan, definition.init_timeout)
+        except Exception as error:
+            raise TransferError(f"{_title(definition, plan)}: {without_secrets(error, plan)}") from None
+        yield Endpoint(Store(definition, plan, backend), app_id)
+
+
+def _title(definition: Definition, plan: Plan) -> str:
+    return f"the {plan.spec.title} store {quote(definition.name)}"

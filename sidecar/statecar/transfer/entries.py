@@ -1,0 +1,87 @@
+"""One key of an app's state, free of any store's prefix, encryption and compression."""
+
+import json
+import math
+import time
+
+import msgspec
+
+from statecar.errors import BadRequest
+from statecar.state.limits import check_nesting
+from statecar.stores.base import Record
+from statecar.text import quote
+
+# Stores round to seconds, a write takes time to land, and clocks differ.
+_EXPIRY_SLACK_SECONDS = 30
+_ANY_JSON = msgspec.json.Decoder(msgspec.Raw)
+_parse_keeping_digits = json.JSONDecoder(
+    parse_int=msgspec.Raw, parse_float=msgspec.Raw, parse_constant=msgspec.Raw
+).decode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+class TransferError(Exception):
+    """Ends the command; the message names the cause."""
+
+
+class Name(msgspec.Struct, frozen=True, gc=False):
+    key: str
+    actor_type: str | None = None
+    actor_id: str | None = None
+    partition: str | None = None
+    """The `partitionKey` that the app chose, in a store that has them."""
+
+    def __str__(self) -> str:
+        actor = (
+            f" of the actor {quote(self.actor_type)} {quote(self.actor_id or '')}" if self.actor_type else ""
+        )
+        return f"the key {quote(self.key)}{actor}"
+
+
+class Entry(msgspec.Struct, gc=False):
+    name: Name
+    value: bytes
+    expires_at: float | None = None
+    ttl: int | None = None
+    """In place of `expires_at`: seconds from when it is written."""
+
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= time.time()
+
+    def seconds_left(self) -> int | None:
+        """Rounded up, so that no lease ends early."""
+        return self.ttl if self.expires_at is None else max(math.ceil(self.expires_at - time.time()), 1)
+
+    def difference(self, record: Record) -> str | None:
+        if record.value != self.value and not _same_json(self.value, record.value):
+            return "another value"
+        if record.expires_at is None:
+            same = self.expires_at is None and self.ttl is None
+        elif self.ttl:
+            same = record.expires_at <= time.time() + self.ttl + _EXPIRY_SLACK_SECONDS
+        else:
+            same = abs(record.expires_at - (self.expires_at or 0)) <= _EXPIRY_SLACK_SECONDS
+        return None if same else "another expiry"
+
+
+def is_json(value: bytes) -> bool:
+    """Space around it would be lost, and may be data: a space and a digit are also a protobuf message."""
+    try:
+        check_nesting(value)
+        if not value.isascii():
+            value.decode()
+        return len(_ANY_JSON.decode(value)) == len(value)
+    except (BadRequest, ValueError):
+        return False
+
+
+def _same_json(one: bytes, other: bytes) -> bool:
+    """A layout that parses JSON may change whitespace and the order of members, but no digit."""
+    try:
+        return one.strip() == one and other.strip() == other and _canonical(one) == _canonical(other)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _canonical(value: bytes) -> bytes:
+    return _encode_sorted(_parse_keeping_digits(value.decode()))

@@ -1,0 +1,151 @@
+"""The JSON Lines format: an entry a line, between two marks by which a cut-off file is known."""
+
+import base64
+import io
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Raw
+
+from statecar import text
+from statecar.errors import BadRequest
+from statecar.state.keys import blurs_separator, check_key, check_length
+from statecar.state.limits import check_nesting
+from statecar.state.plan import parse_ttl
+from statecar.transfer.entries import Entry, Name, TransferError, is_json
+
+MAX_LINE_CHARACTERS = 128 * 2**20
+BEGIN = b'{"statecarExport":"begin"}\n'
+_NO_VALUE = Raw()
+_FIELDS = "key, value, encoding, expiresAt, ttlInSeconds, actorType, actorId and partitionKey"
+
+
+class _Line(msgspec.Struct, rename="camel", omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    actor_type: str | None = None
+    actor_id: str | None = None
+    key: str | None = None
+    value: Raw = _NO_VALUE
+    encoding: Literal["text", "base64"] | None = None
+    expires_at: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
+    ttl_in_seconds: int | str | None = None
+    partition_key: str | None = None
+    statecar_export: Literal["begin", "end"] | None = None
+    keys: int | None = None
+
+
+_decode = msgspec.json.Decoder(_Line).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def end_mark(keys: int) -> bytes:
+    return _encode(_Line(statecar_export="end", keys=keys)) + b"\n"
+
+
+def to_line(entry: Entry) -> bytes:
+    name, value = entry.name, entry.value
+    line = _Line(name.actor_type, name.actor_id, name.key, partition_key=name.partition)
+    if b"\n" not in value and b"\r" not in value and is_json(value):
+        line.value = Raw(value)
+    else:
+        try:
+            line.value, line.encoding = Raw(_encode(value.decode())), "text"
+        except UnicodeDecodeError:
+            line.value, line.encoding = Raw(_encode(value)), "base64"
+    if entry.expires_at is not None:
+        line.expires_at = datetime.fromtimestamp(entry.expires_at, UTC)
+    if len(encoded := _encode(line)) >= MAX_LINE_CHARACTERS:
+        raise TransferError(f"{name} is over the limit of {MAX_LINE_CHARACTERS} characters for a line")
+    return encoded + b"\n"
+
+
+def read_entries(file: io.BufferedIOBase, label: str, *, whole: bool = True) -> Iterator[tuple[int, Entry]]:
+    """From the start of the file, each with its line number. `whole` checks the marks, at the end."""
+    file.seek(0)
+    encoding = json.detect_encoding(file.read(4))
+    file.seek(0)
+    # Bad bytes are let through here, and refused below, where their line is known.
+    reader = io.TextIOWrapper(file, encoding, "surrogateescape")  # type: ignore[type-var]
+    number = entries = begun = ended = promised = 0
+    try:
+        while number := number + 1:
+            if not (written := reader.readline(MAX_LINE_CHARACTERS + 1)):
+                break
+            if len(written) > MAX_LINE_CHARACTERS:
+                raise ValueError(f"the line is over the limit of {MAX_LINE_CHARACTERS} characters")
+            # Files that were joined have a byte order mark in the middle.
+            if not (written := written.lstrip("\ufeff").strip()):
+                continue
+            line = _decode(written.encode())
+            if line.statecar_export is None:
+                entries += 1
+                yield number, _entry(line)
+            elif line.statecar_export == "begin":
+                begun += 1
+            else:
+                ended, promised = ended + 1, promised + (line.keys or 0)
+    except (ValueError, BadRequest, RecursionError) as error:
+        raise TransferError(f"{label}:{number}: {_explain(error)}") from None
+    finally:
+        if not file.closed:
+            reader.detach()
+    if whole and (fault := _incompleteness(entries, begun, ended, promised)):
+        raise TransferError(f"{label}:{max(number - 1, 1)}: {fault}")
+
+
+def _incompleteness(entries: int, begun: int, ended: int, promised: int) -> str | None:
+    advice = "; to import it as it is, remove the statecarExport lines"
+    if begun != ended:
+        return f"the export is cut off: its {'last' if begun > ended else 'first'} line is missing{advice}"
+    if ended and promised != entries:
+        return f"the export had {promised} keys, but the file has {entries}{advice}"
+    return None if entries or ended else "the file is empty"
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, UnicodeError):
+        return "the line is not UTF-8: save the file as UTF-8 text, uncompressed"
+    if isinstance(error, RecursionError):
+        return "the JSON nests too deeply"
+    if isinstance(error, msgspec.ValidationError):
+        return f"{text.quote(str(error))[1:-1]}; a line is one JSON object with some of {_FIELDS}"
+    if isinstance(error, msgspec.DecodeError):
+        return f"{error}; each line must be one whole JSON object, as `jq -c` writes"
+    return str(error)
+
+
+def _entry(line: _Line) -> Entry:
+    key = line.key or ""
+    if line.actor_type is None and line.actor_id is None:
+        check_key(key)
+    else:
+        check_length(key, "key")
+        for label, part in (("actorType", line.actor_type or ""), ("actorId", line.actor_id or "")):
+            check_length(part, label)
+            if blurs_separator(part):
+                raise ValueError(f"{label} must not contain || or end with |")
+    if line.keys is not None:
+        raise ValueError(f"the field keys is unknown: use {_FIELDS}")
+    if line.expires_at and line.ttl_in_seconds is not None:
+        raise ValueError("give expiresAt or ttlInSeconds, not both")
+    try:
+        ttl = None if line.ttl_in_seconds is None else parse_ttl(str(line.ttl_in_seconds))
+    except ValueError as error:
+        raise ValueError(f"ttlInSeconds {error}") from None
+    name = Name(key, line.actor_type, line.actor_id, line.partition_key)
+    return Entry(name, _value(line), line.expires_at.timestamp() if line.expires_at else None, ttl)
+
+
+def _value(line: _Line) -> bytes:
+    if not (value := bytes(line.value)):
+        raise ValueError('"value" is a required field')
+    if line.encoding is None:
+        check_nesting(value)
+        return value
+    try:
+        written = msgspec.json.decode(value, type=str)
+        return written.encode() if line.encoding == "text" else base64.b64decode(written, validate=True)
+    except ValueError:
+        raise ValueError(f"with this encoding, the value must be a string of {line.encoding}") from None

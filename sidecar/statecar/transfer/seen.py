@@ -1,0 +1,37 @@
+"""Finds repeated keys in flat memory."""
+
+import hashlib
+import sqlite3
+import zlib
+
+import msgspec
+
+from statecar.transfer.entries import Entry
+
+
+def checksum(entry: Entry) -> int:
+    expiry = entry.expires_at and round(entry.expires_at, 6)
+    return zlib.crc32(entry.value, zlib.crc32(msgspec.msgpack.encode((entry.name, expiry, entry.ttl))))
+
+
+class Seen:
+    """Digests only, in a temporary database that spills to a private, unlinked file."""
+
+    def __init__(self) -> None:
+        self._db = sqlite3.connect("")
+        self._db.execute("PRAGMA journal_mode = OFF")
+        self._db.execute("PRAGMA cache_size = -8192")
+        self._db.execute("CREATE TABLE seen (name PRIMARY KEY, line, checksum) WITHOUT ROWID")
+
+    def add(self, entry: Entry, line: int, entry_checksum: int) -> tuple[int, int] | None:
+        """If this name was added before: that line, and that checksum."""
+        name = hashlib.blake2b(msgspec.msgpack.encode(entry.name), digest_size=16).digest()
+        if self._db.execute(
+            "INSERT OR IGNORE INTO seen VALUES (?, ?, ?)", (name, line, entry_checksum)
+        ).rowcount:
+            return None
+        line, earlier = self._db.execute("SELECT line, checksum FROM seen WHERE name = ?", (name,)).fetchone()
+        return line, earlier
+
+    def close(self) -> None:
+        self._db.close()

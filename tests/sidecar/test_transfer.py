@@ -1,0 +1,215 @@
+"""Copy and reencrypt, on real Redis and SQLite."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from statecar.transfer.endpoint import Endpoint
+from tests.sidecar.moving import KEYS, VALUES, Moving, StallsOnceThereIs, opened, sealed
+from tests.support.commands import start
+from tests.support.processes import free_port, wait_until
+from tests.support.proxy import FaultProxy
+from tests.support.sidecar import component, write_manifests
+
+ACTORS = {"cart||7||items": b"[1]", "cart||8||a||b": b"[2]", "dapr.internal.flow||1||step": b"\x01"}
+
+
+@pytest.fixture
+def moving(tmp_path, shared_redis, capfdbinary):
+    return Moving(tmp_path, shared_redis, capfdbinary)
+
+
+@pytest.fixture
+def around_first_write(monkeypatch):
+    """Lets another writer come between a command's read and its write, or its write and the read back."""
+
+    def arrange(before=lambda: None, after=lambda: None):
+        real = Endpoint.save_each
+
+        async def save_each(self, writes):
+            if not writes:
+                return []
+            monkeypatch.setattr(Endpoint, "save_each", real)
+            before()
+            results = await real(self, writes)
+            after()
+            return results
+
+        monkeypatch.setattr(Endpoint, "save_each", save_each)
+
+    return arrange
+
+
+def test_a_round_trip_keeps_bytes_actors_and_expiry_and_takes_no_other_apps_keys(moving):
+    moving.plant(VALUES | ACTORS)
+    moving.plant({"lease": b"1"}, ttl=1000)
+    moving.plant({"theirs": b"1", "cart||7||theirs": b"1"}, prefix=f"{moving.app}x")
+    middle = moving.sqlite(keys=["old"], compression="zstd", keyPrefix="none", ttlInSeconds="5000")
+    moving.run("copy", moving.manifest(), middle)
+    with closing(sqlite3.connect(moving.folder / "state.db")) as db:
+        sizes = dict(db.execute("SELECT key, length(value) FROM state WHERE is_binary"))
+    assert sizes.keys() == {*VALUES, "lease", *(f"{moving.app}||{key}" for key in ACTORS)}
+    assert sizes["compressible"] < 200
+
+    moving.run("copy", middle, moving.manifest(), "--to-app-id", moving.other)
+    assert moving.stored(moving.other) == VALUES | ACTORS | {"lease": b"1"}
+    assert 700 < moving.ttl("lease", moving.other) <= 1005
+    assert moving.ttl("digits", moving.other) == -1
+    # Dapr refuses plain saves of a key that has this field.
+    assert not moving.redis.hexists(f"{moving.other}||digits", "first-write")
+
+
+def test_a_differing_key_is_replaced_only_when_told(moving):
+    wanted = {"same": b'{"a":1,"b":2}', "flag": b'{"a":true}', "digits": b"1.10", "lasts": b"1", "new": b"1"}
+    there = {"same": b'{"b": 2, "a": 1}', "flag": b'{"a":1}', "digits": b"1.1", "only there": b"1"}
+    moving.plant(wanted)
+    moving.plant(there, moving.other)
+    moving.plant({"lasts": b"1"}, moving.other, ttl=500)
+    copy = ("copy", moving.manifest(), moving.manifest(keyPrefix=moving.other))
+    said = moving.run(*copy, status=1).err
+    assert "5 keys, 1 written, 1 already right, 3 left as they differ" in said
+    assert '"flag": the target has another value' in said
+    assert '"lasts": the target has another expiry' in said
+    assert moving.stored(moving.other) == wanted | there
+    moving.run(*copy, "--overwrite")
+    assert moving.stored(moving.other) == wanted | {"same": there["same"], "only there": b"1"}
+    assert moving.ttl("lasts", moving.other) == -1
+
+
+def test_even_overwrite_spares_a_write_made_meanwhile(moving, around_first_write):
+    moving.plant({"absent": b"1", "present": b"1", "deleted": b"1"})
+    moving.plant({"present": b"2", "deleted": b"2"}, moving.other)
+    live = {"absent": b'"live"', "present": b'"live"'}
+    around_first_write(
+        lambda: (moving.plant(live, moving.other), moving.redis.delete(f"{moving.other}||deleted"))
+    )
+    target = moving.manifest(keyPrefix=moving.other)
+    said = moving.run("copy", moving.manifest(), target, "--overwrite", status=1).err
+    assert said.count("another writer changed it") == 3
+    assert moving.stored(moving.other) == live
+
+
+def test_reading_back_finds_a_damaged_or_lost_write_and_accepts_a_later_one(moving, around_first_write):
+    def meddle():
+        moving.redis.hset(f"{moving.other}||damaged", "data", "2")
+        moving.redis.delete(f"{moving.other}||lost")
+        moving.plant({"updated": b"2"}, moving.other)
+
+    moving.plant({"damaged": b"1", "lost": b"1", "updated": b"1"})
+    around_first_write(after=meddle)
+    said = moving.run("copy", moving.manifest(), moving.manifest(keyPrefix=moving.other), status=1).err
+    assert "3 keys, 1 written, 2 failed" in said
+    assert '"damaged": it was written, but when read back the target had another value' in said
+
+
+def test_a_lost_reply_is_settled_by_reading(moving):
+    values = {f"k{number}": b"%d" % number for number in range(50)}
+    moving.plant(values)
+    with FaultProxy(moving.server.port) as proxy:
+        proxy.drop_next_reply(after=b"absent")
+        target = moving.manifest(redisHost=proxy.address, keyPrefix=moving.other)
+        moving.run("copy", moving.manifest(), target)
+        assert proxy.replies_dropped == 1
+    assert moving.stored(moving.other) == values
+
+
+def test_a_killed_copy_resumes(tmp_path, start_redis, capfdbinary):
+    moving, checkpoint = Moving(tmp_path, start_redis(), capfdbinary), tmp_path / "checkpoint"
+    values = {f"k{number}": b"%d" % number for number in range(4000)}
+    moving.plant(values)
+    with StallsOnceThereIs(checkpoint, moving.server.port) as proxy:
+        source, target = moving.manifest(), moving.manifest(redisHost=proxy.address, keyPrefix=moving.other)
+        copy = ("copy", source, target, "--checkpoint", checkpoint)
+        with start(*copy, "--app-id", moving.app) as process:
+            wait_until(lambda: checkpoint.exists() or process.poll() is not None, 120)
+            process.kill()
+        assert 0 < len(moving.stored(moving.other)) < len(values)
+        proxy.file = None
+        assert "another job" in moving.run(*copy, "--prefix", "k1", status=1).err
+        assert "resuming after" in moving.run(*copy).err
+    assert moving.stored(moving.other) == values
+    assert not checkpoint.exists()
+
+
+def test_an_unreadable_value_is_named_and_the_rest_is_copied(moving):
+    moving.plant(
+        {"good": sealed(b"1", "old"), "bad": sealed(b"2", "new"), "plain there": sealed(b"3", "old")}
+    )
+    moving.plant({"plain there": b"3"}, moving.other)
+    copy = ("copy", moving.manifest(keys=["old"]), moving.manifest(keys=["new"], keyPrefix=moving.other))
+    said = moving.run(*copy, status=1).err
+    assert '"bad": in the source, the value is encrypted with the key in secret "new"' in said
+    assert '"plain there": the target has a value that cannot be read' in said
+    assert KEYS["old"].hex() not in said
+    moving.run(*copy, "--overwrite", status=1)
+    copied = {key: opened(value, "new") for key, value in moving.stored(moving.other).items()}
+    assert copied == {"good": b"1", "plain there": b"3"}
+
+
+def test_actor_state_is_taken_only_from_the_actor_store_and_not_under_a_prefix(moving):
+    moving.plant({"cart-1": b"1", "user": b"1"} | ACTORS)
+    to_other = (moving.manifest(), "--to-app-id", moving.other)
+    moving.run("copy", moving.manifest(), *to_other, "--prefix", "cart")
+    assert moving.stored(moving.other) == {"cart-1": b"1"}
+    said = moving.run("copy", moving.manifest(actorStateStore="false"), *to_other).err
+    assert "3 keys of actor state were left out" in said
+    assert moving.stored(moving.other).keys() == {"cart-1", "user"}
+
+
+def test_a_store_that_is_named_badly_is_refused(moving):
+    plain, several = moving.manifest(), moving.folder / "several.yml"
+    write_manifests(
+        several,
+        component("one", "state.redis", redisHost=moving.server.address),
+        component("two", "state.redis", top={"scopes": ["someone"]}),
+        component("three", "state.in-memory"),
+    )
+    down = moving.manifest(redisHost=f"127.0.0.1:{free_port()}", redisPassword="hunter2")
+    for words, message in [
+        ((plain, plain), "both Components name the same keys"),
+        ((several, plain), "has several state Components"),
+        ((several, plain, "--store", "two"), "leave out the app"),
+        ((plain, several, "--to-store", "three"), "in-memory"),
+        ((plain, several, "--to-store", "four"), 'no state Component named "four"'),
+        ((plain, moving.folder / "absent.yaml"), "No such file"),
+        ((plain, moving.manifest(keyPrefix="namespace")), "give --namespace"),
+        ((plain, moving.manifest(keys=["absent"])), 'has no secret "absent"'),
+        ((plain, down), 'the Redis store "store": '),
+    ]:
+        said = moving.run("copy", *words, status=1).err
+        assert message in said
+        assert "hunter2" not in said
+
+
+def test_reencrypt_keeps_expiry_and_loses_no_concurrent_update(moving, around_first_write):
+    moving.plant({"counter": sealed(b"1", "old"), "cart||7||items": sealed(b"[]", "old")}, ttl=1000)
+    moving.plant({"done": (done := sealed(b"2", "new")), "plain": b"3"})
+    moving.plant({"theirs": (theirs := sealed(b"4", "old"))}, moving.other)
+    deadline = moving.redis.pexpiretime(f"{moving.app}||counter")
+    around_first_write(lambda: moving.plant({"counter": sealed(b"99", "old")}))
+    said = moving.run("reencrypt", moving.manifest(keys=["new", "old"], readUnencrypted="true")).err
+    assert "4 keys, 3 written, 1 already right" in said
+    stored = moving.stored()
+    assert {key: opened(value, "new") for key, value in stored.items()} == {
+        "counter": b"99",
+        "cart||7||items": b"[]",
+        "done": b"2",
+        "plain": b"3",
+    }
+    assert (stored["done"], moving.stored(moving.other)) == (done, {"theirs": theirs})
+    assert moving.redis.pexpiretime(f"{moving.app}||counter") == deadline
+
+    moving.run("reencrypt", moving.manifest(keys=["new"], writeUnencrypted="true"))
+    assert moving.stored()["counter"] == b"99"
+
+
+def test_reencrypt_fails_while_the_old_key_may_be_needed(moving, around_first_write):
+    rotating = moving.manifest(keys=["new", "old"])
+    assert "found no keys" in moving.run("reencrypt", rotating, status=1).err
+    moving.plant({"k": sealed(b"1", "old")})
+    assert '"old"' in moving.run("reencrypt", moving.manifest(keys=["new"]), status=1).err
+    around_first_write(after=lambda: moving.plant({"late": sealed(b"2", "old")}))
+    assert "keep the old key" in moving.run("reencrypt", rotating, status=1).err
+    anyones = moving.sqlite(keys=["new"], keyPrefix="none", readUnencrypted="true")
+    assert "--unprefixed" in moving.run("reencrypt", anyones, status=1).err

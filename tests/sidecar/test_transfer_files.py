@@ -1,0 +1,198 @@
+"""Export and import."""
+
+import io
+import json
+import os
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from statecar.stores.base import KeyPage
+from statecar.transfer import lines
+from statecar.transfer.endpoint import Endpoint
+from statecar.transfer.entries import Entry, Name, TransferError
+from tests.sidecar.moving import VALUES, Moving, StallsOnceThereIs, sealed
+from tests.support.commands import start
+from tests.support.processes import wait_until
+
+TYPED = '{"key": "caf\u00e9", "value": {"n": 1.10}}\n{"value": "aGk=", "encoding": "base64", "key": "b"}\n'
+
+
+@pytest.fixture
+def moving(tmp_path, shared_redis, capfdbinary):
+    return Moving(tmp_path, shared_redis, capfdbinary)
+
+
+def read(content):
+    return [entry for _, entry in lines.read_entries(io.BytesIO(content), "file")]
+
+
+def test_a_private_file_carries_everything(moving):
+    values, file = VALUES | {"cart||7||items": b"[1]"}, moving.folder / "state.jsonl"
+    moving.plant({key: sealed(value, "old") for key, value in values.items()})
+    moving.plant({"lease": sealed(b"1", "old")}, ttl=1000)
+    export = ("export", moving.manifest(keys=["old"]), file)
+    moving.run(*export)
+    assert file.stat().st_mode & 0o777 == 0o600
+    assert b'{"key":"digits","value":%s}\n' % VALUES["digits"] in file.read_bytes()
+    assert [each.name for each in moving.folder.glob("state.jsonl*")] == [file.name]
+    moving.run("import", file, moving.manifest(), app=moving.other)
+    assert moving.stored(moving.other) == values | {"lease": b"1"}
+    assert 700 < moving.ttl("lease", moving.other) <= 1002
+    again = moving.run("import", file, moving.manifest(), app=moving.other)
+    assert f"{len(values) + 1} already right" in again.err
+
+    file.chmod(0o644)
+    assert "exists; --overwrite" in moving.run(*export, status=1).err
+    moving.run(*export, "--overwrite")
+    assert file.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_pipe_carries_an_export(moving):
+    moving.plant(VALUES)
+    exported = moving.run("export", moving.manifest(), "-").out
+    with start("import", "-", moving.manifest(), "-a", moving.other, stdin=subprocess.PIPE) as process:
+        process.communicate(exported)
+    assert (process.returncode, moving.stored(moving.other)) == (0, VALUES)
+
+
+def test_a_killed_export_leaves_nothing_that_imports_and_resumes_unless_it_is_old(
+    tmp_path, start_redis, capfdbinary
+):
+    moving = Moving(tmp_path, start_redis(), capfdbinary)
+    file, partial, checkpoint = (tmp_path / f"all.jsonl{end}" for end in ("", ".partial", ".checkpoint"))
+    values = {f"k{number}": b"%d" % number for number in range(3000)}
+    moving.plant(values)
+    with StallsOnceThereIs(checkpoint, moving.server.port) as proxy:
+        export = ("export", moving.manifest(redisHost=proxy.address, readTimeout="5m"), file)
+        with start(*export, "--app-id", moving.app) as process:
+            wait_until(lambda: checkpoint.exists() or process.poll() is not None, 120)
+            process.kill()
+        proxy.file = None
+        assert not file.exists()
+        assert partial.stat().st_mode & 0o777 == 0o600
+        assert "cut off" in moving.run("import", partial, moving.manifest(), app=moving.other, status=1).err
+        left = partial.read_bytes(), checkpoint.read_bytes()
+
+        def finish(content, age, status=0):
+            partial.touch(0o600)
+            partial.write_bytes(content)
+            checkpoint.write_bytes(left[1])
+            os.utime(partial, (partial.stat().st_mtime - age,) * 2)
+            return moving.run(*export, "--overwrite", status=status).err
+
+        assert "does not read back" in finish(left[0].replace(b'"key":"k', b'"key":"K', 1), 0, status=1)
+        assert not file.exists()
+        for age in (0, 7200):
+            assert ("resuming after" in finish(left[0] + b'{"key":"half a li', age)) == (age == 0)
+            assert sorted((entry.name.key, entry.value) for entry in read(file.read_bytes())) == sorted(
+                values.items()
+            )
+
+
+def test_a_key_that_the_store_lists_twice_is_exported_once(moving, monkeypatch):
+    async def scan(_self, _prefix, cursor, _limit):
+        return KeyPage([f"{moving.app}||k"], None if cursor else "more")
+
+    monkeypatch.setattr(Endpoint, "scan", scan)
+    moving.plant({"k": b"1"})
+    assert read(moving.run("export", moving.manifest(), "-").out) == [Entry(Name("k"), b"1")]
+
+
+def test_an_export_that_lacks_a_key_gets_its_name_only_when_told(moving):
+    moving.plant({"good": sealed(b"1", "old"), "bad": b"2"})
+    export = ("export", moving.manifest(keys=["old"]), file := moving.folder / "state.jsonl")
+    assert '"bad"' in moving.run(*export, status=1).err
+    assert not file.exists()
+    moving.run(*export, "--skip-unreadable", status=1)
+    assert read(file.read_bytes()) == [Entry(Name("good"), b"1")]
+
+
+def test_an_export_does_not_write_to_a_draft_that_others_can_read(moving):
+    (draft := moving.folder / "state.jsonl.partial").touch()
+    draft.chmod(0o644)
+    said = moving.run("export", moving.manifest(), moving.folder / "state.jsonl", status=1).err
+    assert "others could read" in said
+    assert draft.read_bytes() == b""
+
+
+def test_import_honours_expiry_and_writes_nothing_from_a_faulty_file(moving):
+    file = moving.folder / "typed.jsonl"
+    good = (
+        '{"key":"past","value":1,"expiresAt":"2001-01-01T00:00:00Z"}\n'
+        '{"key":"lease","value":1,"ttlInSeconds":900}\n' + '{"key":"twice","value":1}\n' * 2
+    )
+    file.write_text(good + '{"key":"twice","value":2}\n')
+    said = moving.run("import", file, moving.manifest(), status=1).err
+    assert f'{file}:5: the key "twice" is also on line 3' in said
+    assert moving.stored() == {}
+    file.write_text(good)
+    for _ in range(2):
+        assert "1 expired" in moving.run("import", file, moving.manifest()).err
+    assert moving.stored() == {"lease": b"1", "twice": b"1"}
+    assert 600 < moving.ttl("lease") <= 900
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TYPED.encode("utf-8-sig"),
+        TYPED.replace("\n", "\r\n").encode("utf-16"),
+        TYPED.replace("\n", "\r").encode(),
+        TYPED.rstrip().encode(),
+        ("\n" + TYPED.replace("\n", " \t\n\n  ")).encode(),
+        b"".join(line.encode("utf-8-sig") for line in TYPED.splitlines(keepends=True)),
+        b"".join(lines.BEGIN + line.encode() + lines.end_mark(1) for line in TYPED.splitlines(keepends=True)),
+    ],
+    ids=["bom", "powershell", "cr", "no-final-newline", "blanks", "joined", "two-exports"],
+)
+def test_files_as_people_save_them(content):
+    assert read(content) == [Entry(Name("caf\u00e9"), b'{"n": 1.10}'), Entry(Name("b"), b"hi")]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (b'{"key":"k","value":', "whole JSON object"),
+        (b'[{"key":"k","value":1}]', "one JSON object"),
+        (b'{"key":"k"}', '"value" is a required'),
+        (b'{"value":1}', '"key" is a required'),
+        (b'{"key":"a||b","value":1}', "can't contain"),
+        (b'{"key":"k","value":1,"ttl":5}', "unknown field `ttl`"),
+        (b'{"key":"k","value":1,"ttlInSeconds":"soon"}', "ttlInSeconds must be"),
+        (b'{"key":"k","value":1,"expiresAt":"2030-01-01T00:00:00"}', "timezone"),
+        (b'{"key":"k","value":1,"actorId":"7"}', '"actorType" is a required'),
+        (b'{"key":"k","value":1,"actorType":"a|","actorId":"7"}', "actorType must not"),
+        (b'{"key":"k","value":"?","encoding":"base64"}', "string of base64"),
+        (b'{"key":"k","value":"caf\xe9"}', "not UTF-8"),
+        (b'{"key":"k","value":%s}' % (b"[" * 100_000), "nests too deeply"),
+        (lines.BEGIN, "last line is missing"),
+        (lines.end_mark(2), "first line is missing"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_a_fault_names_its_line(line, message):
+    with pytest.raises(TransferError, match=f"^file:4: .*{message}"):
+        read(TYPED.encode() + b"\r\n" + line)
+
+
+def test_an_export_that_is_cut_anywhere_or_lacks_a_line_is_refused():
+    whole = lines.BEGIN + TYPED.encode() + lines.end_mark(2)
+    assert len(read(whole)) == 2
+    for length in range(len(whole) - 1):
+        with pytest.raises(TransferError):
+            read(whole[:length])
+    with pytest.raises(TransferError, match="had 3 keys, but the file has 2"):
+        read(lines.BEGIN + TYPED.encode() + lines.end_mark(3))
+
+
+@given(
+    st.text(min_size=1).filter(lambda key: "||" not in key),
+    st.binary()
+    | st.text('[]{}",:\\u01e.- \t\r\n').map(str.encode)
+    | st.text().map(lambda s: json.dumps(s).encode()),
+)
+def test_any_key_and_bytes_survive_a_line(key, value):
+    assert read(lines.to_line(Entry(Name(key), value))) == [Entry(Name(key), value)]
