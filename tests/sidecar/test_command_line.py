@@ -104,15 +104,14 @@ def test_an_app_can_save_while_it_shuts_down(launch, tmp_path, home):
     assert 'read "last"' in sidecar.log
 
 
-def test_an_app_that_cannot_start_and_a_busy_default_metrics_port(run):
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.90.90.1", 9090))  # an address of its own, so that no other program is in the way
-        holder.listen()
-        done = run(*ANY_PORTS[:2], "--metrics-listen-address", "127.90.90.1", "--", "no-such-program")
-    assert done.returncode == 127
-    assert "serving no metrics" in done.stdout
-    assert "cannot start no-such-program" in done.stdout
+def test_an_app_that_cannot_start_and_a_busy_default_metrics_port(run, tmp_path):
+    address = "127.90.90.1"  # of its own, so that no other program is in the way
+    with socket.create_server((address, 9090)):
+        flags = [*ANY_PORTS[:2], "--metrics-listen-address", address, "--log-file", "log"]
+        done = run(*flags, "--", "no-such-program")
+    assert (done.returncode, done.stdout) == (127, "")
+    assert "serving no metrics" in (tmp_path / "log").read_text()
+    assert "cannot start no-such-program" in (tmp_path / "log").read_text()
 
 
 def test_daprd_s_flags(launch, web, tmp_path):

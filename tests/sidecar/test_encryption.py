@@ -193,6 +193,17 @@ def test_a_failed_edit_that_was_to_turn_encryption_on_refuses_writes(store, slip
     store.put("k", b"2")
 
 
+def test_a_key_is_removed_only_by_way_of_write_unencrypted(store, define, stored):
+    define(store, primaryEncryptionKey=secret("k"))
+    store.put(store.name, b"1")
+    assert "writeUnencrypted" in define(store)["error"]
+    assert store.value(store.name) == b"1"
+    define(store, primaryEncryptionKey=secret("k"), writeUnencrypted="true")
+    store.put(store.name, store.value(store.name))
+    assert define(store)["error"] is None
+    assert store.value(store.name) == stored(store.name) == b"1"
+
+
 def test_a_key_changed_in_place_fails_the_load(store, tmp_path):
     file = tmp_path / "secrets.json"
     file.write_text(f'{{"k": "{KEYS["k"].hex()}"}}')

@@ -70,7 +70,7 @@ def test_a_condition_in_another_case_is_still_checked(web, key):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        (b"", "malformed"),
+        (b"", "no body"),
         (b'[{"key": "k", "value": 1},]', "trailing comma"),
         (b'{"key": "k", "value": 1}', "array"),
         (b'[{"key": 1}]', "$[0].key"),

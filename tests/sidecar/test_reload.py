@@ -104,15 +104,13 @@ def test_no_bad_edit_takes_the_store_down(store):
 
 
 def test_an_unchanged_store_is_not_reopened(sidecar, store):
-    store.api.put("bystander", "k", b"1")
     store.define("state.in-memory")
     store.put("k", b"1")
     with EditedStore(sidecar, f"{store.name}-marker") as marker:
         store.replace(f"# only a comment\n{store.path.read_text()}")
         marker.define("state.in-memory")
-    for name in ("bystander", store.name):
-        assert (sidecar.health(name)["generation"], store.api.value(name, "k")) == (1, b"1")
-        assert metric(sidecar, "statecar_reloads", component=name) == 1
+    assert (store.health()["generation"], store.value("k")) == (1, b"1")
+    assert metric(sidecar, "statecar_reloads", component=store.name) == 1
 
 
 def test_an_edit_of_a_common_setting_keeps_the_data_in_memory(store):

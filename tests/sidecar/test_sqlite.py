@@ -13,6 +13,8 @@ from statecar.errors import Conflict, Misconfigured, Unavailable
 from statecar.stores.sqlite import SqliteSettings
 from statecar.stores.sqlite.table import Table
 from statecar.testing.harness import Harness, eventually, open_client
+from tests.support.daprd import Daprd, needs_daprd
+from tests.support.sidecar import component
 
 
 @pytest.fixture
@@ -128,3 +130,19 @@ async def test_own_writes_are_reported_by_key_and_those_of_other_processes_as_a_
         database.execute("DELETE FROM state")
         assert await reports.get() is None
         following.cancel()
+
+
+@needs_daprd
+async def test_a_real_daprd_shares_the_file(opened, tmp_path):
+    path = str(tmp_path / "shared.db")
+    async with opened(connectionString=path) as client:
+        etag = await client.save("ours", b'{"a":1}', ttl=1000)
+        with Daprd(tmp_path, component("s", "state.sqlite", connectionString=path)) as daprd:
+            reply = daprd.http.get("/v1.0/state/s/ours")
+            assert (reply.content, reply.headers["etag"]) == (b'{"a":1}', etag)
+            assert "metadata.ttlExpireTime" in reply.headers
+            create = {"key": "theirs", "value": [2], "options": {"concurrency": "first-write"}}
+            daprd.http.post("/v1.0/state/s", json=[create, {"key": "ours", "value": 3, "etag": etag}])
+            assert [await client.value("ours"), await client.value("theirs")] == [b"3", b"[2]"]
+            await client.save("theirs", b"4", etag=(await client.get("theirs")).etag)
+            assert daprd.http.get("/v1.0/state/s/theirs").content == b"4"

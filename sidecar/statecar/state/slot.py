@@ -154,7 +154,7 @@ class Slot:
 
     async def _load(self, definition: Definition) -> None:
         plan = self._plan(definition)
-        self._refuse_a_replaced_key(plan)
+        self._refuse_to_lose_a_key(plan)
         previous = self.serving
         if previous and (previous.plan.spec, previous.plan.settings) == (plan.spec, plan.settings):
             backend = previous.backend
@@ -201,11 +201,17 @@ class Slot:
         except Misconfigured:
             return None
 
-    def _refuse_a_replaced_key(self, plan: Plan) -> None:
+    def _refuse_to_lose_a_key(self, plan: Plan) -> None:
         previous = self._proven_plan() or (self.serving.plan if self.serving else None)
-        if not (previous and previous.cipher and plan.cipher and previous.database == plan.database):
+        if not (previous and previous.cipher and previous.database == plan.database):
             return
-        if name := plan.cipher.replaces_a_key_of(previous.cipher):
+        if not plan.cipher and previous.cipher.encrypts_writes:
+            raise Misconfigured(
+                "primaryEncryptionKey was removed, which would return stored values as ciphertext: "
+                'restore it, or to turn encryption off first add writeUnencrypted: "true"',
+                "InvalidEncryptionKey",
+            )
+        if plan.cipher and (name := plan.cipher.replaces_a_key_of(previous.cipher)):
             raise Misconfigured(
                 f"the encryption key in secret {quote(name)} was changed in place, which would make stored "
                 "values unreadable: restore it, and put the new key in a secret of another name",
