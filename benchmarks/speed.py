@@ -122,9 +122,7 @@ def main() -> None:
             for protocol, operation in itertools.product(("http", "grpc"), ("get", "save")):
                 run_cell(server, Cell(protocol, operation, 1000, "64"), options.seconds)
             loaded = process.memory_info().rss
-            print(
-                f"{title} holds {idle / 1e6:.0f} MB at the start, {loaded / 1e6:.0f} MB after load on both ports"
-            )
+            print(f"{title} holds {idle / 1e6:.0f} MB idle, {loaded / 1e6:.0f} MB after load on both ports")
         if not options.only:
             with ordinary_handler(folder, redis) as ordinary:
                 print_baseline({"Statecar": servers["Statecar"], "ordinary": ordinary}, redis, options)

@@ -104,7 +104,8 @@ def targets(figures: Figures) -> str:
         if ratios := {cell: _ratio(figures[cell], figure) for cell in cells}:
             missed = [f"{cell} ({ratio:.2f})" for cell, ratio in ratios.items() if not is_met(ratio)]
             lines.append(
-                f"{title}: met in {len(cells) - len(missed)} of {len(cells)} cells, from {min(ratios.values()):.2f} "
+                f"{title}: met in {len(cells) - len(missed)} of {len(cells)} cells, "
+                f"from {min(ratios.values()):.2f} "
                 f"to {max(ratios.values()):.2f} times daprd's. Missed: {'; '.join(missed) or 'none'}"
             )
     return "\n".join(lines)

@@ -10,9 +10,9 @@ PAGE = Path(__file__).parent.parent / "docs" / "stores.md"
 
 _OPENING = """# Stores
 
-Every store has ETags and create-only, and runs one conformance suite. A request for something that a store lacks is
-refused. `make test-stores` starts the servers and runs the suite. No real cloud service was used: "Tested against"
-says what was. You can also [add a store of your own](custom-stores.md).
+Every store has ETags and create-only, and runs one conformance suite. A request for something that a store
+lacks is refused. `make test-stores` starts the servers and runs the suite. No real cloud service was used:
+"Tested against" says what was. You can also [add a store of your own](custom-stores.md).
 
 The image has every driver. Elsewhere, install the extra: `pip install ".[postgresql]"`.
 """

@@ -130,8 +130,7 @@ func (c *grpcClient) get(key string, size int) func() string {
 func (c *grpcClient) save(key string, value []byte, etag string) func() {
 	item := slices.Concat(field(1, key), field(2, value))
 	if etag != "" {
-		const firstWrite = "\x08\x01"
-		item = slices.Concat(item, field(3, field(1, etag)), field(5, firstWrite))
+		item = slices.Concat(item, field(3, field(1, etag)))
 	}
 	request := message(field(2, item))
 	return func() { c.call("SaveState", request, 0) }

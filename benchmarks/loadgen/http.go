@@ -64,7 +64,7 @@ func (c *httpClient) get(key string, size int) func() string {
 
 func (c *httpClient) save(key string, value []byte, etag string) func() {
 	if etag != "" {
-		etag = fmt.Sprintf(`,"etag":%q,"options":{"concurrency":"first-write"}`, etag)
+		etag = fmt.Sprintf(`,"etag":%q`, etag)
 	}
 	request := post("", fmt.Sprintf(`[{"key":%q,"value":%s%s}]`, key, value, etag))
 	return func() { c.call(request, "204", 0) }

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+from tests.sidecar.scraping import metric
 from tests.support.sidecar import component
 
 
@@ -15,4 +16,4 @@ def test_schemathesis_finds_no_fault(start_sidecar, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr
     assert "Traceback" not in sidecar.log
-    assert 'operation="set",success="true"' in sidecar.metrics()
+    assert metric(sidecar, "dapr_component_state_count", operation="set", success="true")

@@ -42,7 +42,7 @@ class WrappedEtag(Strict):
 
 
 class Item(Strict):
-    key: str = ""
+    key: str
     value: Raw = msgspec.field(default_factory=_NULL.copy)  # a schema cannot hold a Raw default
     etag: str | int | WrappedEtag | None = None
     metadata: Metadata | None = None
