@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q
+STORES ?= redis sentinel sqlite postgresql etcd
 PARALLEL := -n 2 --dist loadfile
 
 .PHONY: run test lint test-stores test-sdks test-packaging test-differential e2e bench chaos soak lock
@@ -38,7 +39,7 @@ bench: .venv/.test redis
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 chaos: .venv/.all redis
-	$(BIN)/python -m tests.chaos $(ARGS)
+	for store in $(STORES); do $(BIN)/python -m tests.chaos --store $$store $(ARGS) || exit; done
 
 soak: .venv/.test redis
 	$(BIN)/python -m benchmarks.soak $(ARGS)

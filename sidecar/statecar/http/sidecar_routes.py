@@ -65,6 +65,7 @@ def add_control_routes(app: FastAPI, sidecar: Sidecar) -> None:
             "healthy": healthy,
             "generation": report.serving_generation,
             "wantedGeneration": report.wanted_generation,
+            "actorStateStore": bool(slot.serving and slot.serving.plan.common.actor_store),
             "reason": report.problem and report.problem.reason,
             "error": report.problem and report.problem.message,
         }
