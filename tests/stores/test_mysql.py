@@ -55,7 +55,11 @@ class TestMySql(StoreConformance, LostReplies, checks.Batches):
 class TestBesideDapr(checks.BesideDapr):
     @pytest.fixture
     def fresh(self, server, app_id):
-        return harness_for(server, schemaName=app_id)
+        # Dapr cannot parse a password with a slash.
+        server.sql(f"GRANT ALL ON *.* TO {app_id} IDENTIFIED BY 'secret'")
+        return harness_for(
+            server, schemaName=app_id, connectionString=server.dsn(user=app_id, password="secret")
+        )
 
 
 async def test_the_documented_queries(server, harness):
