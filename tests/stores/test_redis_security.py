@@ -76,6 +76,7 @@ async def test_a_forbidden_step_stops_a_transaction_before_its_first_write(serve
     async with open_redis(user("~*", "+@all", forbidden)) as client:
         for key in ("app||old", "app||gone"):
             server.client.hset(key, mapping={"data": 1, "version": 1})
+            server.client.expire(key, 1000)
         changes = [client.change("old", b"2"), client.change("new", b"2", ttl=9), client.change("gone", None)]
         for order in (changes, changes[::-1]):
             with pytest.raises(Misconfigured, match="lacks a permission"):

@@ -49,12 +49,18 @@ for i, key in ipairs(KEYS) do
     -- Lua counts exactly only up to 2^53.
     local old = tonumber(versions[i]) or 0
     written = string.format('%d', (old >= now and old < 2 ^ 53 - 1) and old + 1 or now)
+    local must_persist = expiry == '' and versions[i] and redis.call('PTTL', key) ~= -1
+    if #KEYS == 1 and action == 'save' and expiry == '' and not must_persist then
+      -- The usual save is one command, and needs no plan.
+      redis.call('HSET', key, 'data', ARGV[4], 'version', written)
+      return written
+    end
     local step = {'HSET', key, 'data', ARGV[4 * i], 'version', written}
     if action == 'create' then step[7], step[8] = 'first-write', '0' end
     steps[#steps + 1] = step
-    if expiry == '' then
-      if versions[i] then steps[#steps + 1] = {'PERSIST', key} end
-    elseif expiry ~= 'keep' then
+    if must_persist then
+      steps[#steps + 1] = {'PERSIST', key}
+    elseif expiry ~= '' and expiry ~= 'keep' then
       steps[#steps + 1] = {'EXPIRE', key, expiry}
     end
   end
