@@ -4,6 +4,7 @@ import argparse
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -25,6 +26,8 @@ def parse_options():
     parser.add_argument("--sidecar", choices=("statecar", "daprd"), help="daprd's path is the variable DAPRD")
     parser.add_argument("--seed", type=int)
     parser.add_argument("--operations", type=int, help="at least this many (default: %(default)s)")
+    parser.add_argument("--max-seconds", type=float, help="stop the load then, even with fewer operations")
+    parser.add_argument("--clients", type=int, help="default: %(default)s")
     parser.add_argument("--consistency", choices=("strong", "eventual"))
     parser.add_argument("--mix", choices=MIXES)
     parser.add_argument("--faults", type=comma_list, help="names with commas between, or none (default: all)")
@@ -43,7 +46,7 @@ def parse_options():
 def main():
     options, folder = parse_options(), Path(tempfile.mkdtemp(prefix="statecar-chaos-"))
     print(f"{options.sidecar} on {options.store}, seed {options.seed}, in {folder}", flush=True)
-    result = uvloop.run(run(options, folder))
+    result = uvloop.run(run(options, folder, partial(print, flush=True)))
     print(result.summary())
     if not result.violations:
         shutil.rmtree(folder)

@@ -1,6 +1,8 @@
 """One run: clients and faults together, then a last read of every key, then the checks."""
 
 import asyncio
+import itertools
+import math
 import random
 from collections import Counter
 from dataclasses import dataclass
@@ -10,10 +12,10 @@ from tests.chaos import checks
 from tests.chaos.faults import SIDECAR_FAULTS, Faults
 from tests.chaos.history import Outcome
 from tests.chaos.system import System
-from tests.chaos.workload import ACCOUNTS, Client, Record
+from tests.chaos.workload import Client, Record
 
-_CLIENTS_FOR_A_SIDECAR = 8
 _PATIENCE = 300
+_REPORT_EVERY = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +24,8 @@ class Options:
     sidecar: str = "statecar"
     seed: int = 1
     operations: int = 20_000
+    max_seconds: float = math.inf
+    clients: int = 24
     consistency: str = "strong"
     mix: str = "all"
     faults: list[str] | None = None
@@ -52,23 +56,26 @@ class Result:
         return "\n".join(lines if self.violations else [*lines, "no violation"])
 
 
-async def run(options, folder):
-    record, struck = Record(), []
+async def run(options, folder, report=lambda line: None):
+    record, struck = Record(options.clients), []
     async with System(folder, options) as system:
         await system.start()
-        ports = [sidecar.port for sidecar in system.sidecars] * _CLIENTS_FOR_A_SIDECAR
+        ports = itertools.islice(
+            itertools.cycle(sidecar.port for sidecar in system.sidecars), options.clients
+        )
         clients = [
             Client(port, record, random.Random(f"{options.seed} client {number}"), options.consistency)
             for number, port in enumerate(ports)
         ]
         for client in clients:
             system.callback(client.close)
-        for key in ACCOUNTS:
-            assert await clients[0].save(key, None) is Outcome.OK, "the store failed before any fault"
+        opened = await _for_each(clients, record.accounts, lambda client, key: client.save(key, None))
+        assert set(opened) == {Outcome.OK}, "the store failed before any fault"
 
         async with asyncio.TaskGroup() as background:
             helpers = [
-                background.create_task(work) for work in (system.supervise(), _expect_progress(record))
+                background.create_task(work)
+                for work in (system.supervise(), _expect_progress(record, report))
             ]
             async with asyncio.TaskGroup() as load:
                 for client in clients:
@@ -98,10 +105,10 @@ async def _strike(system, options, record, struck, names, longest_gap):
     names = [name for name in names if options.faults is None or name in options.faults]
     chance = random.Random(f"{options.seed} {names}")
     faults, unused = Faults(system, chance), set(names)
-    order = []
-    while unused or record.calls.total() < options.operations:
+    order, deadline = [], perf_counter() + options.max_seconds
+    while (unused or record.calls.total() < options.operations) and perf_counter() < deadline:
         due = record.answered + 300 + chance.randint(0, longest_gap)
-        while record.answered < due:
+        while record.answered < due and perf_counter() < deadline:
             await asyncio.sleep(0.02)
         if names:
             order = order or chance.sample(names, len(names))
@@ -111,10 +118,12 @@ async def _strike(system, options, record, struck, names, longest_gap):
             unused.discard(name)
 
 
-async def _expect_progress(record):
+async def _expect_progress(record, report):
     while True:
         before = record.answered
-        await asyncio.sleep(_PATIENCE)
+        for _ in range(_PATIENCE // _REPORT_EVERY):
+            await asyncio.sleep(_REPORT_EVERY)
+            report(f"{record.calls.total():,} operations so far")
         assert record.answered > before, f"no call was answered for {_PATIENCE}s: a sidecar did not recover"
 
 
@@ -126,14 +135,16 @@ async def _read_everything(clients, record):
             pass
         return seen
 
-    async def read_share(number):
-        for key in keys[number :: len(clients)]:
-            await read(clients[number], key)
-
-    keys = sorted({op.key for op in record.history})
-    await asyncio.gather(*map(read_share, range(len(clients))))
+    await _for_each(clients, sorted({op.key for op in record.history}), read)
     # A write with an unknown outcome can still land, so only two equal rounds are one instant.
     earlier, accounts = None, []
     while earlier != accounts:
-        earlier, accounts = accounts, [await read(clients[0], key) for key in ACCOUNTS]
+        earlier, accounts = accounts, await _for_each(clients, record.accounts, read)
     return [account.balance for account in accounts]
+
+
+async def _for_each(clients, keys, call):
+    async def share(number):
+        return [await call(clients[number], key) for key in keys[number :: len(clients)]]
+
+    return list(itertools.chain(*await asyncio.gather(*map(share, range(len(clients))))))

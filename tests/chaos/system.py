@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import signal
 from asyncio import to_thread
 from pathlib import Path
 
@@ -29,8 +30,8 @@ class System(contextlib.AsyncExitStack):
         self.push_async_callback(to_thread, self.store.server.__exit__, None, None, None)
         for number in range(SIDECARS):
             self.sidecars.append(sidecar := self._make_sidecar(self._manifest(number)))
-            await to_thread(sidecar.start)
-            self.callback(sidecar.kill)
+            self.callback(sidecar.stop, signal.SIGKILL)
+        await asyncio.gather(*(to_thread(sidecar.start) for sidecar in self.sidecars))
 
     def edit(self):
         self.edition += 1

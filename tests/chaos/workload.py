@@ -13,10 +13,8 @@ from tests.chaos.history import ABSENT, Op, Outcome
 
 STORE = "store"
 MIXES = ("all", "updates", "transfers")
-ACCOUNTS = [f"account-{number}" for number in range(32)]
 
 _URL = f"/v1.0/state/{STORE}"
-_LIVE_REGISTERS = 16
 # Old keys are left alone, so that a write lost later, in a restart, is still there to be missed.
 _CALLS_FOR_A_REGISTER = 100
 _PAUSE_AFTER_AN_ERROR = 0.05
@@ -29,9 +27,11 @@ class Seen(NamedTuple):
 
 
 class Record:
-    """What all clients share."""
+    """What all clients share. Keys grow with clients, so that a few race on each."""
 
-    def __init__(self):
+    def __init__(self, clients):
+        self.accounts = [f"account-{number}" for number in range(clients + 1)]
+        self._live_registers = clients // 2 + 1
         self.history = []
         self.calls = Counter()
         self.values = itertools.count(1)
@@ -44,7 +44,7 @@ class Record:
 
     def pick_register(self, chance):
         self._picks += 1
-        return f"register-{self._picks // _CALLS_FOR_A_REGISTER + chance.randrange(_LIVE_REGISTERS)}"
+        return f"register-{self._picks // _CALLS_FOR_A_REGISTER + chance.randrange(self._live_registers)}"
 
 
 class Client:
@@ -92,10 +92,11 @@ class Client:
     async def _use_register(self, key):
         # What this client saw last may be long out of date, which is the point.
         seen, dice = self._seen.get(key), self._chance.random()
-        if dice < 0.4 or not seen:
-            if (seen := await self.read(key)) and dice < 0.25:
-                await self.save(key, seen)
-        elif dice < 0.65:
+        if not seen or self._chance.random() < 0.5:
+            seen = await self.read(key)
+        if not seen or dice < 0.15:
+            return
+        if dice < 0.65:
             await self.save(key, seen)
         elif dice < 0.75:
             await self.save(key, Seen(ABSENT))
@@ -112,12 +113,12 @@ class Client:
         self._record.history.append(Op(key, True, ABSENT, start, end, reply.outcome, over and over.value))
 
     async def _touch(self):
-        key = self._chance.choice(ACCOUNTS)
+        key = self._chance.choice(self._record.accounts)
         if seen := await self.read(key):
             await self.save(key, seen)
 
     async def _transfer(self):
-        keys, amount = self._chance.sample(ACCOUNTS, 2), self._chance.randrange(1, 1000)
+        keys, amount = self._chance.sample(self._record.accounts, 2), self._chance.randrange(1, 1000)
         before = [await self.read(key) for key in keys]
         if not all(before):
             return
