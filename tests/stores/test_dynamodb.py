@@ -19,6 +19,7 @@ from statecar.errors import (
 from statecar.stores.base import Record
 from statecar.testing.conformance import StoreConformance
 from statecar.testing.harness import Harness, open_client
+from tests.stores.cloud import beside_dapr
 from tests.stores.cloud.certificate import self_signed
 from tests.stores.cloud.checks import ContentionChecks, outcome, real_service, unique_name
 from tests.stores.cloud.fronts import HttpFront, Reply
@@ -227,11 +228,21 @@ async def test_the_pods_role_signs_requests(emulated, server, tmp_path, monkeypa
         }[kind]
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             monkeypatch.delenv(name)
+        identity["AWS_REGION"] = "us-east-1"
         local = {"HOME": tmp_path, "AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL_STS": issuer.url}
         for name, value in (identity | local).items():
             monkeypatch.setenv(name, str(value))
-        async with open_client(emulated, "app", endpoint=front.url, accessKey="", secretKey="") as client:
+        async with open_client(
+            emulated, "app", endpoint=front.url, accessKey="", secretKey="", region=""
+        ) as client:
             await client.save("k", b"1")
     assert len(issuer.requests) == 1
     assert "Credential=ASIAFROMTHEROLE/" in front.requests[-1].headers["Authorization"]
     assert front.requests[-1].headers["X-Amz-Security-Token"] == "session"
+
+
+async def test_beside_dapr(emulated, tmp_path):
+    async with open_client(emulated, "app") as client:
+        with beside_dapr.daprd_on(emulated, tmp_path) as daprd:
+            dapr = await beside_dapr.assert_each_reads_the_other(daprd, client)
+            await beside_dapr.assert_etags_guard_both_ways(dapr, client)

@@ -1,6 +1,7 @@
 """An aiobotocore client that sends each request once, and whose faults are Statecar's errors."""
 
 import asyncio
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any
@@ -76,7 +77,7 @@ async def connect(service: str, settings: AwsSettings, stack: AsyncExitStack, **
     session = await asyncio.to_thread(_session, service)
     client = session.create_client(
         service,
-        region_name=settings.region,
+        region_name=settings.region or os.environ.get("AWS_REGION"),  # botocore alone overlooks it
         endpoint_url=settings.endpoint,
         aws_access_key_id=settings.access_key,
         aws_secret_access_key=settings.secret_key,

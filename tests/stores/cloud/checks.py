@@ -33,7 +33,7 @@ async def outcome(call):
 
 
 class BoundaryChecks:
-    """Needs the fixtures `front` and `harness`. It calls the driver, so the service's retries play no part."""
+    """Needs the fixtures `front` and `harness`. Calls to the driver itself skip the service's retries."""
 
     write_faults = ()
     """The service's documented refusals, each with the error that it must become."""
