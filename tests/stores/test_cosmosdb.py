@@ -1,0 +1,229 @@
+import base64
+import json
+from dataclasses import replace
+
+import httpx
+import pytest
+
+from statecar.errors import (
+    BadRequest,
+    Conflict,
+    CredentialsRefused,
+    Misconfigured,
+    NotSupported,
+    OutcomeUnknown,
+    StoreFailure,
+    Throttled,
+    TooLarge,
+    Unavailable,
+)
+from statecar.state.changes import Change
+from statecar.testing.conformance import StoreConformance
+from statecar.testing.harness import STORE, Harness, open_client
+from tests.stores.cloud import beside_dapr
+from tests.stores.cloud.checks import ContentionChecks, outcome, real_service, unique_name
+from tests.stores.cloud.entra import EntraChecks
+from tests.stores.cloud.fronts import Reply
+from tests.stores.servers import cosmosdb
+
+TYPE = "state.azure.cosmosdb"
+ONE_PARTITION = {"partitionKey": "one"}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with cosmosdb.emulator(tmp_path_factory.mktemp("cosmosdb")) as server:
+        yield server
+
+
+@pytest.fixture
+def front(server):
+    with cosmosdb.Model(server) as front:
+        yield front
+
+
+@pytest.fixture
+def emulated(server, front):
+    container = cosmosdb.create_container(server, unique_name(), defaultTtl=-1)
+
+    def start():
+        server.start()
+        cosmosdb.create_container(server, container, defaultTtl=-1)
+
+    metadata = {
+        "url": front.url,
+        "masterKey": cosmosdb.KEY,
+        "database": cosmosdb.DATABASE,
+        "collection": container,
+    }
+    return Harness(
+        type=TYPE, metadata=metadata, stop=server.stop, start=start, survives_restart=False, expiry_slack=0.1
+    )
+
+
+@pytest.fixture
+def documents(server, emulated):
+    url = (
+        f"http://127.0.0.1:{server.port}/dbs/{cosmosdb.DATABASE}/colls/{emulated.metadata['collection']}/docs"
+    )
+
+    def stored():
+        found = httpx.get(url, trust_env=False).json()["Documents"]
+        return {
+            each["id"]: {name: each[name] for name in each if name[0] != "_" and name != "id"}
+            for each in found
+        }
+
+    return stored
+
+
+class TestConformance(StoreConformance):
+    @pytest.fixture
+    def harness(self, request):
+        harness = real_service("STATECAR_TEST_COSMOSDB", TYPE) or request.getfixturevalue("emulated")
+        return replace(harness, request_metadata=ONE_PARTITION)
+
+
+def refusal(status, detail=None):
+    headers = {"Content-Type": "application/json"} | ({"x-ms-substatus": str(detail)} if detail else {})
+    return Reply(status, json.dumps({"code": str(status), "message": "as documented"}), headers)
+
+
+class TestBoundary(ContentionChecks):
+    write_faults = (
+        (refusal(409), Conflict),
+        (refusal(429, 3200), Throttled),
+        (refusal(408), OutcomeUnknown),
+        (refusal(500), OutcomeUnknown),
+        (refusal(503), OutcomeUnknown),
+        (refusal(413), TooLarge),
+        (refusal(400), BadRequest),
+        (refusal(404, 1003), Misconfigured),
+        (refusal(403, 1014), StoreFailure),
+        (refusal(401), CredentialsRefused),
+    )
+    read_faults = (
+        (refusal(429, 3200), Throttled),
+        (refusal(503), Unavailable),
+        (refusal(404, 1002), Unavailable),
+        (refusal(404, 1003), Misconfigured),
+    )
+    busy = refusal(449)
+
+    @pytest.fixture
+    def harness(self, emulated):
+        return emulated
+
+    async def test_a_strong_read_goes_where_writes_go(self, front, client):
+        await client.save("k", b"1")
+        for consistency, batches in (("eventual", 0), ("strong", 1)):
+            assert (await client.get("k", consistency)).value == b"1"
+            assert sum(map(cosmosdb.is_batch, front.requests)) == batches
+
+
+class TestEntra(EntraChecks):
+    @pytest.fixture
+    def front(self, server, tls):
+        with cosmosdb.Model(server, tls=tls) as front:
+            yield front
+
+    @pytest.fixture
+    def harness(self, emulated):
+        return replace(emulated, metadata=emulated.metadata | {"masterKey": ""})
+
+
+@pytest.mark.parametrize(
+    ("value", "is_json", "stored"),
+    [
+        (b'{"a":[1,0.5,"b"]}', True, {"value": {"a": [1, 0.5, "b"]}}),
+        (b'"text"', True, {"value": "text"}),
+        (b'{"a":1}', False, {"value": {"a": 1}}),
+        (b'{"a": 1}', False, {"value": {"a": 1}, "sent": '{"a": 1}'}),
+        (b'{"2":0,"1":0}', False, {"value": {"1": 0, "2": 0}, "sent": '{"2":0,"1":0}'}),
+        (b'{"a":NaN}', False, None),
+        (b'{"a":1.10}', True, None),
+        (b"9007199254740993", True, None),
+        (b'"\\ud800"', True, None),
+        (b"[" * 127 + b"]" * 127, True, None),
+        (b"\xff", False, None),
+    ],
+    ids=lambda each: repr(each)[:20],
+)
+async def test_a_value_is_json_only_where_that_is_exact(emulated, documents, value, is_json, stored):
+    async with open_client(emulated, "app") as client:
+        await client.save("k", value, is_json=is_json)
+        assert await client.value("k") == value
+    fields = stored or {"value": base64.b64encode(value).decode()}
+    assert documents() == {"app||k": fields | {"isBinary": not stored, "partitionKey": "app||k"}}
+
+
+async def test_bytes_have_a_lower_size_limit(emulated):
+    async with open_client(emulated, "app") as client:
+        changes = [client.change("small", b"1"), client.change("k", b"\xff" * 1_500_001, is_json=False)]
+        assert await outcome(client.service.write(STORE, changes)) is TooLarge
+        assert await client.get("small") is None
+
+
+async def test_partitions_keep_a_key_apart(emulated):
+    async with open_client(emulated, "app") as client:
+        await client.save("k", b"1")
+        await client.service.write(STORE, [Change("k", b"2", True, metadata=ONE_PARTITION)])
+        assert await client.value("k") == b"1"
+        client.metadata = ONE_PARTITION
+        assert await client.value("k") == b"2"
+        await client.save("elsewhere", b"3")
+        page = await client.store.driver.scan("app||", None, 10)
+        assert (page.keys, page.partitions) == (["app||elsewhere", "app||k"], {"app||elsewhere": "one"})
+
+
+async def test_a_transaction_stays_in_one_partition(emulated, documents):
+    async with open_client(emulated, "app") as client:
+        assert (
+            await outcome(client.transact(client.change("a", b"1"), client.change("b", b"1"))) is NotSupported
+        )
+        await client.transact(client.change("a", b"2"))
+        assert await client.value("a") == b"2"
+    assert list(documents()) == ["app||a"]
+
+
+async def test_an_actors_state_shares_a_partition(emulated, documents):
+    async with open_client(emulated, "app", actorStateStore="true") as client:
+        await client.service.transact_actor_state("cart", "7", [client.change(key, b"1") for key in "ab"])
+        assert (await client.service.get_actor_state("cart", "7", "b")).value == b"1"
+    assert documents()["app||cart||7||a"]["partitionKey"] == "app||cart||7"
+
+
+async def test_a_full_transaction_of_deletes_of_absent_keys(emulated, documents):
+    async with open_client(replace(emulated, request_metadata=ONE_PARTITION), "app") as client:
+        deletes = [client.change(key, None) for key in "abc"]
+        await client.transact(*deletes, *(client.change(f"k{n}", b"1") for n in range(96)))
+    assert len(documents()) == 96
+
+
+async def test_ttl_follows_the_container(emulated, server, front):
+    async with open_client(
+        emulated, "app", collection=cosmosdb.create_container(server, unique_name())
+    ) as client:
+        assert await outcome(client.save("k", b"1", ttl=60)) is NotSupported
+    expiring = cosmosdb.create_container(server, unique_name(), defaultTtl=60)
+    async with open_client(emulated, "app", collection=expiring) as client:
+        await client.save("k", b"1")
+        assert json.loads(front.writes[-1].body)["ttl"] == -1
+        assert (await client.get("k")).expires_at is None
+
+
+async def test_a_wrong_container_says_what_to_change(emulated, server):
+    other_path = cosmosdb.create_container(server, unique_name(), path="/id")
+    for container, advice in (("absent", "does not exist"), (other_path, "/partitionKey")):
+        with pytest.raises(Misconfigured, match=advice):
+            async with open_client(emulated, "app", collection=container):
+                pass
+
+
+async def test_beside_dapr(emulated, tmp_path):
+    async with open_client(emulated, "app") as client:
+        with beside_dapr.daprd_on(emulated, tmp_path) as daprd:
+            dapr = await beside_dapr.assert_each_reads_the_other(daprd, client)
+            await beside_dapr.assert_etags_guard_both_ways(dapr, client)
+            await client.save("bytes", b'{"n":1.10}')
+            assert dapr.value("store", "bytes") == b'{"n":1.10}'
