@@ -1,5 +1,6 @@
 """Checks for stores that are reached over TCP, beyond the conformance suite."""
 
+import contextlib
 from dataclasses import replace
 
 import pytest
@@ -8,6 +9,7 @@ from statecar.errors import Conflict, OutcomeUnknown, StateError
 from statecar.testing.harness import eventually, open_client
 from tests.stores.servers.pki import another_ca
 from tests.support.daprd import Daprd
+from tests.support.processes import wait_until
 from tests.support.sidecar import component
 
 
@@ -23,26 +25,44 @@ def with_metadata(harness, **metadata):
     return replace(harness, metadata={**harness.metadata, **metadata})
 
 
+def _starts(daprd):
+    with contextlib.suppress(AssertionError):
+        daprd.start()
+        return True
+
+
 async def check_beside_daprd(harness, folder):
-    """Each reads what the other saved, and a save of Dapr's ends an ETag."""
-    with Daprd(folder, component("store", harness.type, **harness.metadata), app_id="both") as daprd:
+    """Each reads what the other saved, and a save of Dapr's ends an ETag.
 
-        def dapr_saves(value):
-            daprd.http.post("/v1.0/state/store", json=[{"key": "k", "value": value}]).raise_for_status()
+    Dapr's calls are repeated, as its Cassandra client has a fixed timeout that a busy machine exceeds.
+    """
+    daprd = Daprd(folder, component("store", harness.type, **harness.metadata), app_id="both")
 
-        dapr_saves("from Dapr")
-        async with open_client(harness, "both") as client:
+    def dapr(method, path, body=None):
+        def answered():
+            reply = daprd.http.request(method, f"/v1.0/state/store{path}", json=body)
+            return reply.is_success and reply
+
+        return wait_until(answered, what=f"daprd's {method}").content
+
+    async with open_client(harness, "both") as client:
+        wait_until(lambda: _starts(daprd), 120, f"daprd starting (see {daprd.log_path})")
+        try:
+            dapr("POST", "", [{"key": "k", "value": "from Dapr"}])
             record = await client.get("k")
             assert record.value == b'"from Dapr"'
             etag = await client.save("k", b'{"n":1}', etag=record.etag, ttl=1000)
-            assert daprd.http.get("/v1.0/state/store/k").content == b'{"n":1}'
-            dapr_saves({"n": 1})
+            assert dapr("GET", "/k") == b'{"n":1}'
+            dapr("POST", "", [{"key": "k", "value": {"n": 1}}])
             with pytest.raises(Conflict):
                 await client.save("k", b"2", etag=etag)
             assert (await client.get("k")).expires_at is None
-            daprd.http.delete("/v1.0/state/store/k").raise_for_status()
+            dapr("DELETE", "/k")
+            assert await client.get("k") is None
             await client.delete("k", etag=await client.save("k", b"3", concurrency="first-write"))
-            assert daprd.http.get("/v1.0/state/store/k").status_code == 204
+            assert dapr("GET", "/k") == b""
+        finally:
+            daprd.stop()
 
 
 class LostReplies:
