@@ -9,6 +9,7 @@ import contextlib
 import http.client
 import json
 import math
+import queue
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
@@ -25,7 +27,10 @@ from tests.support.commands import start
 from tests.support.redis_server import RedisServer
 from tests.support.sidecar import Sidecar, component, write_manifests
 
+T = TypeVar("T")
+
 CALLS_A_SECOND = 200
+_CONNECTIONS = 16
 _FILL = """
 for n = ARGV[1], ARGV[2] do
   local value = string.format('{"id":%d,"status":"paid","total":%d.50,"lines":[1,2,3],"note":"', n, n % 1000)
@@ -96,43 +101,51 @@ def schedule() -> Iterator[float]:
         due += 1 / CALLS_A_SECOND
 
 
-def get_until(sidecar: Sidecar, is_done: Callable[[], bool]) -> tuple[Usage, list[float]]:
-    latencies, moments = [], schedule()
-    with connect(sidecar) as connection:
+def get_during(sidecar: Sidecar, work: Callable[[], T]) -> tuple[T, Usage, str]:
+    """Gets leave on time, on several connections, whether or not earlier ones have been answered."""
+    idle: queue.SimpleQueue[http.client.HTTPConnection] = queue.SimpleQueue()
 
-        def get() -> None:
-            due = next(moments)
+    def get(due: float) -> float:
+        connection = idle.get()
+        try:
             expect("a get's id", json.loads(call(connection, "GET", "/v1.0/state/store/order-1"))["id"], 1)
-            latencies.append(time.perf_counter() - due)
+        finally:
+            idle.put(connection)
+        return time.perf_counter() - due
 
-        get()
-        return observe(sidecar.process.pid, is_done, get), latencies
+    with contextlib.ExitStack() as stack:
+        for _ in range(_CONNECTIONS):
+            idle.put(stack.enter_context(connect(sidecar)))
+            get(0)
+        threads, moments, gets = stack.enter_context(ThreadPoolExecutor(_CONNECTIONS + 1)), schedule(), []
+        working = threads.submit(work)
+        usage = observe(
+            sidecar.process.pid, working.done, lambda: gets.append(threads.submit(get, next(moments)))
+        )
+        return working.result(), usage, percentiles([each.result() for each in gets])
 
 
 def list_keys(sidecar: Sidecar, keys: int) -> Column:
     with tempfile.TemporaryFile() as listed:
-        with start("list", "store", "--port", sidecar.port, stdout=listed) as listing:
-            usage, latencies = get_until(sidecar, lambda: listing.poll() is not None)
+        status, usage, latency = get_during(
+            sidecar, lambda: start("list", "store", "--port", sidecar.port, stdout=listed).wait()
+        )
         listed.seek(0)
-        expect("keys listed", len(set(listed)), keys)
-    return usage.cells("List", keys, "sidecar's") | {
-        "Get during a list: p50 / p99, ms": percentiles(latencies)
-    }
+        expect("list's status and keys", (status, len(set(listed))), (0, keys))
+    return usage.cells("List", keys, "sidecar's") | {"Get during a list: p50 / p99, ms": latency}
 
 
 def scan_values(sidecar: Sidecar, keys: int) -> Column:
-    with connect(sidecar) as connection, ThreadPoolExecutor(1) as thread:
-        totals = thread.submit(call, connection, "POST", "/statecar/v1/store/aggregate", {"path": "id"})
-        usage, latencies = get_until(sidecar, totals.done)
-    expect("the sum of the ids", json.loads(totals.result())["sum"], keys * (keys + 1) // 2)
-    during = {"Get during an aggregate: p50 / p99, ms": percentiles(latencies)}
-    return usage.cells("Aggregate", keys, "sidecar's") | during
+    with connect(sidecar) as connection:
+        totals, usage, latency = get_during(
+            sidecar, lambda: call(connection, "POST", "/statecar/v1/store/aggregate", {"path": "id"})
+        )
+    expect("the sum of the ids", json.loads(totals)["sum"], keys * (keys + 1) // 2)
+    return usage.cells("Aggregate", keys, "sidecar's") | {"Get during an aggregate: p50 / p99, ms": latency}
 
 
 def get_alone(sidecar: Sidecar, seconds: float) -> Column:
-    end = time.perf_counter() + seconds
-    _, latencies = get_until(sidecar, lambda: time.perf_counter() > end)
-    return {"Get with no scan: p50 / p99, ms": percentiles(latencies)}
+    return {"Get with no scan: p50 / p99, ms": get_during(sidecar, lambda: time.sleep(seconds))[2]}
 
 
 def watch(writer: Sidecar, watcher: Sidecar, saves: int) -> Column:
@@ -212,8 +225,8 @@ def main() -> None:
             columns |= measure(Path(folder), keys, options)
     titles = sorted(columns, key=lambda title: title.startswith("PostgreSQL"))
     print(
-        f"JSON values of {options.value_bytes} bytes, a tenth with a TTL; PostgreSQL's {options.layout} layout; "
-        f"gets and saves at {CALLS_A_SECOND} a second.\n"
+        f"JSON values of {options.value_bytes} bytes, a tenth with a TTL; "
+        f"PostgreSQL's {options.layout} layout; gets and saves at {CALLS_A_SECOND} a second.\n"
     )
     print(f"| | {' | '.join(titles)} |\n|---|{'---:|' * len(titles)}")
     for row in columns[titles[0]]:

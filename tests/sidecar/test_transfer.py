@@ -1,11 +1,13 @@
 """Copy and reencrypt, on real Redis and SQLite."""
 
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
 
 from statecar.transfer.endpoint import Endpoint
+from statecar.transfer.progress import Checkpoint
 from tests.sidecar.moving import KEYS, VALUES, Moving, StallsOnceThereIs, opened, sealed
 from tests.support.commands import start
 from tests.support.processes import free_port, wait_until
@@ -130,6 +132,19 @@ def test_a_killed_copy_resumes(tmp_path, start_redis, capfdbinary):
         assert "resuming after" in moving.run(*copy).err
     assert moving.stored(moving.other) == values
     assert not checkpoint.exists()
+
+
+def test_a_job_is_the_same_in_whatever_order_a_set_comes(tmp_path):
+    one, other = frozenset([0, 8]), frozenset([8, 0])
+    assert list(one) != list(other)
+    assert Checkpoint(tmp_path, ("redis", one)).job == Checkpoint(tmp_path, ("redis", other)).job
+
+
+def test_max_rate_slows_a_copy(moving):
+    moving.plant({f"k{number}": b"1" for number in range(30)})
+    started = time.monotonic()
+    moving.run("copy", moving.manifest(), moving.manifest(keyPrefix=moving.other), "--max-rate", 40)
+    assert time.monotonic() - started > 0.45  # batches of 4 and 16 keys come before the last
 
 
 def test_an_unreadable_value_is_named_and_the_rest_is_copied(moving):

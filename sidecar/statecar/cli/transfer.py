@@ -11,7 +11,7 @@ from pathlib import Path
 import uvloop
 
 from statecar.cli.run import _app_id, _typed
-from statecar.text import quote
+from statecar.text import integer, quote
 from statecar.transfer import components, copying, importing
 from statecar.transfer.endpoint import Endpoint, connected
 from statecar.transfer.entries import TransferError
@@ -25,6 +25,16 @@ _MANIFESTS = "a file or a folder with the store's Component"
 
 def _file_or_stream(written: str) -> Path | None:
     return None if written == "-" else Path(written)
+
+
+def _rate(written: str) -> int:
+    if (rate := integer(written)) < 1:
+        raise ValueError("must be 1 or more")
+    return rate
+
+
+def _progress(options: argparse.Namespace) -> Progress:
+    return Progress(names_all=options.verbose, max_rate=options.max_rate)
 
 
 def add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
@@ -53,11 +63,12 @@ def add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
         add("--skip-unreadable", action="store_true", help="go on past values that cannot be decoded")
     else:
         add("--checkpoint", type=Path, metavar="FILE", help="lets a second run skip what this one has done")
+    add("--max-rate", type=_typed(_rate), metavar="N", help="keys a second, to spare a busy store")
     add("--verbose", "-v", action="store_true", help="name every key that differs or fails")
 
 
 def execute(options: argparse.Namespace) -> int:
-    progress = Progress(names_all=options.verbose)
+    progress = _progress(options)
     gc.set_threshold(50_000)  # by default it would go over the batches in flight again and again
     try:
         return int(not uvloop.run(_Command(options, progress).run()))
@@ -96,6 +107,8 @@ class _Command:
             "to", options.target, options.to_store, options.to_app_id or options.app_id, namespace
         )
         walk = copying.walk_toward(source, target, options.prefix)
+        if source.plan.common.actor_store and not target.plan.common.actor_store:
+            self._progress.say("the target will serve actor state only once it has actorStateStore")
         await copying.copy(
             walk, target, self._progress, overwrite=options.overwrite, checkpoint=options.checkpoint
         )
@@ -113,8 +126,9 @@ class _Command:
     async def _import(self) -> None:
         options = self._options
         target = await self._open("to")
+        self._progress.say(f"checking {options.file or 'stdin'}")
         with importing.checked(options.file) as source:
-            self._progress.say(f"from {source.label}, which has {source.keys:,} keys")
+            self._progress.say(f"it has {source.keys:,} keys")
             await importing.import_file(
                 source, target, self._progress, overwrite=options.overwrite, checkpoint=options.checkpoint
             )
@@ -126,7 +140,7 @@ class _Command:
         progress.say(progress.summary())
         if not (progress.is_clean and progress.counts.total()):
             return False
-        again = Progress(names_all=self._options.verbose)
+        again = _progress(self._options)
         await reencrypt(walk, again, None, unprefixed=self._options.unprefixed)
         if late := again.counts[Outcome.WRITTEN]:
             progress.say(
@@ -134,9 +148,7 @@ class _Command:
                 "give every sidecar this Component, and run this again"
             )
         elif again.is_clean:
-            progress.say(
-                f"checked again: no value of the app {quote(self._options.app_id)} needs another key"
-            )
+            progress.say(f"checked again: here, no value of {quote(self._options.app_id)} needs another key")
         return again.is_clean and not late
 
     async def _open(self, role: str) -> Endpoint:

@@ -49,6 +49,7 @@ class Export:
             await self._write(file, seen, self._resume(file, checkpoint, seen), remember)
             _sync(file)
             checkpoint.remove()
+            self._progress.say("reading the file back")
             if sum(checksum(entry) for _, entry in lines.read_entries(file, str(partial))) != self._checksum:
                 raise TransferError(f"{partial} does not read back as it was written")
             _check_replaceable(path, overwrite)
@@ -93,6 +94,7 @@ class Export:
             self._progress.add(tally)
             if position:
                 remember(position)
+            await self._progress.keep_to_rate(len(rows))
         file.write(lines.end_mark(self._progress.counts[Outcome.WRITTEN]))
 
 
@@ -108,7 +110,7 @@ def _open_private(path: Path) -> io.BufferedRandom:
         return os.open(name, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
 
     with contextlib.ExitStack() as on_failure:
-        file = on_failure.enter_context(open(path, "r+b", buffering=2**18, opener=opener))
+        file = on_failure.enter_context(open(path, "r+b", opener=opener))
         status = os.fstat(file.fileno())
         if (
             status.st_uid != os.geteuid()

@@ -56,7 +56,7 @@ class Checkpoint:
     def __init__(self, path: Path, *job: object) -> None:
         """`job` is all that must be the same for a position to mean the same."""
         self.path = path
-        self.job = hashlib.sha256(repr(job).encode()).hexdigest()
+        self.job = hashlib.sha256(_spelled(job).encode()).hexdigest()
         self._next_save = 0.0
 
     def load(self) -> Saved:
@@ -85,16 +85,24 @@ class Checkpoint:
         self.path.unlink(missing_ok=True)
 
 
+def _spelled(part: object) -> str:
+    """The same in every process, which the order of a set of hosts is not."""
+    if isinstance(part, frozenset):
+        return repr(sorted(map(_spelled, part)))
+    return f"({', '.join(map(_spelled, part))})" if isinstance(part, tuple) else repr(part)
+
+
 class Progress:
     """On stderr: one line that is redrawn on a terminal, and a line now and then in a log."""
 
-    def __init__(self, *, names_all: bool = False) -> None:
+    def __init__(self, *, names_all: bool, max_rate: int | None) -> None:
         self.counts: Counter[Outcome] = Counter()
         self._names_all, self._problems = names_all, 0
         self._erase = "\r\x1b[K" if sys.stderr.isatty() else ""
         self._gap = 0.2 if self._erase else 5.0
         self._started = self._shown_at = time.monotonic()
         self._resumed = 0
+        self._max_rate, self._free_at = max_rate, 0.0
 
     @property
     def is_clean(self) -> bool:
@@ -118,6 +126,12 @@ class Progress:
             self._shown_at = time.monotonic()
             print(self._erase + self.summary(), end="" if self._erase else "\n", file=sys.stderr, flush=True)
 
+    async def keep_to_rate(self, keys: int) -> None:
+        """Call once for each batch. Time that went unused is not made up for in a burst."""
+        if self._max_rate:
+            await asyncio.sleep(max(self._free_at - time.monotonic(), 0))
+            self._free_at = time.monotonic() + keys / self._max_rate
+
     def say(self, line: str) -> None:
         print(self._erase + line, file=sys.stderr, flush=True)
 
@@ -128,8 +142,8 @@ class Progress:
 
 
 async def work_through(
-    batches: Callable[[Position], AsyncIterator[tuple[T, Position | None]]],
-    work: Callable[[T], Awaitable[Tally]],
+    batches: Callable[[Position], AsyncIterator[tuple[list[T], Position | None]]],
+    work: Callable[[list[T]], Awaitable[Tally]],
     progress: Progress,
     checkpoint: Checkpoint | None = None,
 ) -> None:
@@ -146,6 +160,7 @@ async def work_through(
 
     try:
         async for batch, position in batches(saved.position):
+            await progress.keep_to_rate(len(batch))
             running.append((asyncio.ensure_future(work(batch)), position))
             while running and (len(running) >= _BATCHES_AT_ONCE or running[0][0].done()):
                 await finish_oldest()
