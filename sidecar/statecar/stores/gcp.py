@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import google.auth
-import grpc  # type: ignore[import-untyped]
+import grpc
 from google.api_core import grpc_helpers_async
 from google.auth import exceptions as auth_errors
 from google.auth.transport.requests import Request
@@ -96,7 +96,7 @@ async def channel(settings: GoogleSettings, host: str, emulator_address: str) ->
     if settings.endpoint.startswith("https://"):
         host = settings.endpoint.removeprefix("https://").rstrip("/")
     signed_in = await asyncio.to_thread(credentials, settings)
-    return grpc_helpers_async.create_channel(  # type: ignore[no-untyped-call]
+    return grpc_helpers_async.create_channel(
         host, credentials=signed_in, ssl_credentials=grpc.ssl_channel_credentials(), options=_OPTIONS
     )
 

@@ -13,7 +13,7 @@ VALUE = '{"n":1.5,"text":"é \\" \\\\"}'.encode()
 
 
 def daprd_on(harness, folder):
-    """Its SDKs get a closed loopback port for a proxy and a metadata server, so they can reach nothing else."""
+    """Its proxy and its metadata server are a closed loopback port, so its SDKs reach nothing else."""
     closed = f"127.0.0.1:{free_port()}"
     env = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://{closed}")
     env |= {"NO_PROXY": "127.0.0.1", "GCE_METADATA_HOST": closed}

@@ -32,7 +32,10 @@ from statecar.stores.escaped_names import Names
 _NAMES = Names(r"[\x00-\x1f/\\#]| \Z|^\.\.?\Z", MAX_KEY_BYTES)
 _MOST_BINARY = MAX_VALUE_BYTES * 3 // 4
 _NO_CONTAINER = "the container does not exist: create it, or check database and collection"
-_LISTING = "SELECT TOP {} c.id, c.partitionKey FROM c WHERE STARTSWITH(c.id, @prefix) AND c.id > @after ORDER BY c.id"
+_LISTING = (
+    "SELECT TOP {} c.id, c.partitionKey FROM c "
+    "WHERE STARTSWITH(c.id, @prefix) AND c.id > @after ORDER BY c.id"
+)
 
 Operation = tuple[str, tuple[Any, ...], dict[str, Any]]
 

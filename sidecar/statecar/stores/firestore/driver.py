@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from typing import Any
 
-import grpc  # type: ignore[import-untyped]
+import grpc
 from google.cloud.datastore_v1 import types
 from google.cloud.datastore_v1.services.datastore.transports import DatastoreGrpcAsyncIOTransport
 
@@ -116,7 +116,8 @@ class FirestoreDriver(Driver[FirestoreSettings]):
         return {"partition_id": self._place, "path": [{"kind": self.settings.kind, "name": name}]}
 
     async def _look_up(self, names: Sequence[str]) -> dict[str, Any]:
-        found, waiting = {}, list(dict.fromkeys(names))
+        found: dict[str, Any] = {}
+        waiting = list(dict.fromkeys(names))
         while waiting:
             request = types.LookupRequest(**self._place, keys=[*map(self._key, waiting[:_MOST_LOOKUPS])])
             with gcp.translated("Firestore"):

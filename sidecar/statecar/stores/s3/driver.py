@@ -98,7 +98,7 @@ class S3Driver(Driver[S3Settings]):
 
     async def scan(self, prefix: str, cursor: str | None, limit: int) -> KeyPage:
         async def list_names(start: str, token: str | None) -> KeyPage:
-            position = {"ContinuationToken": token} if token else {}
+            position: dict[str, Any] = {"ContinuationToken": token} if token else {}
             reply = await self._call("list_objects_v2", Prefix=start, MaxKeys=limit, **position)
             return KeyPage(
                 [item["Key"] for item in reply.get("Contents", ())], reply.get("NextContinuationToken")

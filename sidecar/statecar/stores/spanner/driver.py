@@ -8,14 +8,14 @@ from contextlib import AsyncExitStack, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from typing import Any
 
-import grpc  # type: ignore[import-untyped]
+import grpc
 from google.cloud.spanner_admin_database_v1 import UpdateDatabaseDdlRequest
 from google.cloud.spanner_admin_database_v1.services.database_admin.transports import (
     DatabaseAdminGrpcAsyncIOTransport,
 )
 from google.cloud.spanner_v1 import types
 from google.cloud.spanner_v1.services.spanner.transports import SpannerGrpcAsyncIOTransport
-from google.protobuf.json_format import ParseDict  # type: ignore[import-untyped]
+from google.protobuf.json_format import ParseDict
 
 from statecar.errors import Misconfigured, Unavailable
 from statecar.stores import gcp
@@ -138,7 +138,9 @@ class SpannerDriver(Driver[SpannerSettings]):
             try:
                 yield
             except grpc.aio.AioRpcError as error:
-                if error.code() == grpc.StatusCode.NOT_FOUND and "Session not found" in error.details():
+                if error.code() == grpc.StatusCode.NOT_FOUND and "Session not found" in (
+                    error.details() or ""
+                ):
                     self._session_ends = 0
                     raise Contended("Spanner ended the session") from None
                 raise
@@ -156,7 +158,7 @@ class SpannerDriver(Driver[SpannerSettings]):
         ParseDict(key_set, types.ReadRequest.pb(request).key_set)
         if within:
             request.transaction = types.TransactionSelector(begin={"read_write": {}})
-            request.lock_hint = types.ReadRequest.LockHint.LOCK_HINT_EXCLUSIVE
+            types.ReadRequest.pb(request).lock_hint = "LOCK_HINT_EXCLUSIVE"
         cells: list[list[str]] = []
         continued = False
         with self._translated():
