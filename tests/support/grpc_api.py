@@ -75,9 +75,13 @@ class GrpcApi(Api):
         try:
             return self.method(name, reply)(request, timeout, metadata, **options)
         except grpc.RpcError as error:
-            status = rpc_status.from_call(error)
-            reason = pb.ErrorInfo.FromString(status.details[0].value).reason if status else ""
-            raise ApiError(error.code().name, reason, error.details()) from None
+            raise ApiError(error.code().name, _reason(error), error.details()) from None
+
+
+def _reason(error):
+    status = rpc_status.from_call(error)
+    infos = [each for each in (status.details if status else ()) if each.type_url.endswith(".ErrorInfo")]
+    return pb.ErrorInfo.FromString(infos[0].value).reason if infos else ""
 
 
 def _found(reply, error=None):

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from statecar.api.failures import describe
 from statecar.api.sidecar import Sidecar
 from statecar.errors import StateError
-from statecar.grpc import health, sidecar_methods, state_methods, trace_context
+from statecar.grpc import health, node_clients, sidecar_methods, state_methods, trace_context
 from statecar.grpc import messages_pb2 as pb
 from statecar.grpc.framing import ACCEPTED_ENCODINGS, frame, timeout_seconds
 from statecar.grpc.methods import CallHeaders, Method
@@ -40,9 +40,18 @@ class GrpcApp:
         self._sidecar = sidecar
         self._spans = sidecar.spans
         self._logs_calls = sidecar.config.api_logging
+        self._node_clients = node_clients.NodeClients(
+            lambda scope, receive, send: self._serve(scope, receive, send, dict(scope["headers"]))
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, path = dict(scope["headers"]), scope["path"]
+        headers = dict(scope["headers"])
+        if headers.get(b"user-agent", b"").startswith(node_clients.USER_AGENT):
+            return await self._node_clients(scope, receive, send)
+        return await self._serve(scope, receive, send, headers)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send, headers: CallHeaders) -> None:
+        path = scope["path"]
         if scope.get("method") != "POST" or not headers.get(b"content-type", b"").startswith(
             b"application/grpc"
         ):
@@ -76,7 +85,7 @@ class GrpcApp:
 
     async def _answer(self, method: Method, receive: Receive, headers: CallHeaders) -> Outcome:
         if method.needs_token and not self._sidecar.accepts_token(headers.get(b"dapr-api-token", b"")):
-            return CallFailed(Code.UNAUTHENTICATED, "invalid api token")
+            return CallFailed(Code.UNAUTHENTICATED, "invalid api token", "Unauthorized")
         try:
             if b"grpc-timeout" not in headers:
                 return await self._run(method, receive, headers)

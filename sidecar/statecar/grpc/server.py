@@ -44,6 +44,4 @@ async def serve_grpc(sidecar: Sidecar, sockets: list[socket.socket], stop: async
         tasks.create_task(server.serve())
         await server.wait_started()
         await stop.wait()
-        for each in sockets:
-            each.close()  # h2corn has copies; these would go on taking connections while it drains
         server.shutdown()

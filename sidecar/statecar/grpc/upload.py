@@ -12,10 +12,10 @@ from statecar.grpc.framing import PREFIX, inflate
 from statecar.grpc.methods import CallHeaders
 from statecar.grpc.status import CallFailed, Code
 from statecar.state.admission import SMALL_BODY_BYTES, Ticket
+from statecar.state.limits import BODY_SECONDS
 
 M = TypeVar("M", bound=Message)
 
-_ARRIVAL_SECONDS = 30
 _STORE_NAME_TAG = b"\x0a"
 
 
@@ -80,10 +80,10 @@ class Upload:
         self._ticket = self._sidecar.admission.ticket(self._store_name(start), room)
         await self._ticket.wait()
         try:
-            async with asyncio.timeout(_ARRIVAL_SECONDS):  # a silent client must not keep its room for ever
+            async with asyncio.timeout(BODY_SECONDS):  # a silent client must not keep its room for ever
                 await self._read_beyond(PREFIX.size + size)
         except TimeoutError:
-            raise BadRequest(f"the message did not arrive within the limit of {_ARRIVAL_SECONDS}s") from None
+            raise BadRequest(f"the message did not arrive within the limit of {BODY_SECONDS}s") from None
         self._check_whole(size)
         return b"".join(self._chunks)[PREFIX.size :]
 
