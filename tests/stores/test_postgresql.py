@@ -8,6 +8,7 @@ from statecar.errors import (
     CredentialsRefused,
     Misconfigured,
     NotSupported,
+    OutcomeUnknown,
     StoreFailure,
     Throttled,
     Unavailable,
@@ -268,3 +269,23 @@ async def test_no_write_slips_past_a_watch_that_is_starting(harness, direct):
             await direct.execute("TRUNCATE early_state")
             with pytest.raises(Unavailable, match="truncated"):
                 await task
+
+
+async def test_only_strong_writes_wait_for_a_standby(tmp_path):
+    options = ("fsync=off", "synchronous_standby_names=absent", "synchronous_commit=local")
+    with PostgresServer(tmp_path, *options) as server:
+        async with open_client(harness_for(server), "app") as client:
+            etags = {key: await client.save(key, b"1") for key in "abcd"}
+            strong = {"consistency": "strong"}
+            calls = [
+                client.save("a", b"2", **strong),
+                client.save("b", b"2", etag=etags["b"], **strong),
+                client.delete("c", **strong),
+                client.transact(client.change("d", b"2", **strong), client.change("e", b"2")),
+            ]
+            writes = asyncio.gather(*calls, return_exceptions=True)
+            waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+            await asyncio.to_thread(wait_until, lambda: server.sql(waiting) == "4")
+            await client.save("eventual", b"1")
+            await asyncio.to_thread(server.stop)
+            assert [type(outcome) for outcome in await writes] == [OutcomeUnknown] * 4

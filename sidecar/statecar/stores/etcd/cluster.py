@@ -27,6 +27,7 @@ from statecar.stores.etcd.settings import EtcdSettings
 
 CALL_SECONDS = 10.0
 _DIAL_SECONDS = 4.0
+_CONNECTION_CODES = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "INTERNAL", "UNKNOWN")
 _CHANNEL_OPTIONS = (
     ("grpc.enable_retries", 0),
     ("grpc.enable_http_proxy", 0),
@@ -80,6 +81,12 @@ class Member:
     def is_usable(self) -> bool:
         return not self.failed and self.channel.get_state() is grpc.ChannelConnectivity.READY
 
+    async def retire(self) -> None:
+        try:
+            await asyncio.sleep(CALL_SECONDS + 1)  # its calls have then ended by themselves
+        finally:
+            await self.channel.close(None)
+
 
 class Cluster:
     def __init__(self, settings: EtcdSettings) -> None:
@@ -132,7 +139,9 @@ class Cluster:
             await asyncio.wait([self._dialling])
         if self._member:
             await self._member.channel.close(None)
-        await asyncio.gather(*self._retiring)
+        for retiring in self._retiring:
+            retiring.cancel()
+        await asyncio.gather(*self._retiring, return_exceptions=True)
 
     async def _call(self, request: Any, writes: bool) -> Any:
         member = await self.member()
@@ -145,7 +154,7 @@ class Cluster:
 
     async def _dial_any(self) -> Member | StateError:
         if self._member:
-            retiring = asyncio.create_task(self._member.channel.close(CALL_SECONDS))
+            retiring = asyncio.create_task(self._member.retire())
             self._retiring.add(retiring)
             retiring.add_done_callback(self._retiring.discard)
             self._member = None
@@ -188,9 +197,6 @@ class Cluster:
         roots = settings.ca or (system and Path(system).read_text())
         pems = (roots, settings.key, settings.cert)
         return grpc.ssl_channel_credentials(*(f"{pem}\n".encode() if pem else None for pem in pems))
-
-
-_CONNECTION_CODES = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "INTERNAL", "UNKNOWN")
 
 
 def translate(error: grpc.aio.AioRpcError, if_unsure: type[StateError] = Unavailable) -> StateError:

@@ -74,12 +74,16 @@ class EtcdDriver(Driver[EtcdSettings]):
 
     async def scan(self, prefix: str, cursor: str | None, limit: int) -> KeyPage:
         first = self._path + prefix.encode()
-        start = first if cursor is None else max(first, self._path + cursor.encode() + b"\0")
+        try:
+            # In hex, as a key that another program wrote need not be text.
+            start = first if cursor is None else first + bytes.fromhex(cursor)
+        except ValueError:
+            raise BadRequest("the token is malformed") from None
         reply = await self._cluster.call(
             rpc.RangeRequest(key=start, range_end=_end_of(first), limit=limit, keys_only=True)
         )
-        keys = [self._key_of(entry) for entry in reply.kvs]
-        return KeyPage(keys, keys[-1] if reply.more else None)
+        following = (reply.kvs[-1].key[len(first) :] + b"\0").hex() if reply.more else None
+        return KeyPage([self._key_of(entry) for entry in reply.kvs], following)
 
     async def changes(self, prefix: str, notify: Callable[[str | None], None]) -> None:
         def on_reply(reply: Any) -> None:

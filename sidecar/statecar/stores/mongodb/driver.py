@@ -12,6 +12,7 @@ from statecar.errors import (
     NotSupported,
     OutcomeUnknown,
     StateError,
+    StoreFailure,
     TransactionsNotSupported,
     Unavailable,
 )
@@ -57,7 +58,7 @@ class MongoDriver(Driver[MongoSettings]):
         )
         # Early enough for the server's own account of a shortfall to reach the caller.
         patience = {"j": True, "wtimeout": max(int(settings.timeout * 800), 1)}
-        self._concerns = {
+        self._concerns: dict[bool, dict[str, Any]] = {
             False: {"w": settings.write_concern, **patience},
             True: {"w": "majority", **patience},
         }
@@ -140,10 +141,14 @@ class MongoDriver(Driver[MongoSettings]):
 
     async def _transact(self, writes: Sequence[Write]) -> None:
         async with self._collection.database.client.start_session() as session:
+            # A "snapshot" can be older than an ETag that was just read, which would be a false conflict.
             await session.start_transaction(
-                ReadConcern("snapshot"), WriteConcern(**self._concerns[True]), ReadPreference.PRIMARY
+                ReadConcern("local"), WriteConcern(**self._concerns[True]), ReadPreference.PRIMARY
             )
-            await Writer(self._collection, session=session).write_all(writes)
+            try:
+                await Writer(self._collection, session=session).write_all(writes)
+            except OutcomeUnknown as error:
+                raise StoreFailure(str(error)) from None  # nothing is applied without a commit
             # The client repeats a commit whose reply was lost, and the server gives the first one's result.
             try:
                 with translated(OutcomeUnknown):

@@ -29,8 +29,10 @@ async def listen(
         ((pid,),) = await session.fetch("SELECT pg_backend_pid()")
         if pid != session.connection.get_server_pid():
             raise NotSupported("notifications do not pass through a connection pooler")
-        await session.execute("SET lock_timeout = '1s'")
+        await session.execute("SET lock_timeout = '250ms'")
         state = await _table_state(session, table)
+        if not state[1]:
+            raise NotSupported("a view or a partitioned table cannot report its writes")
         if not state[-1]:
             await _add_trigger(session, table)
             state = await _table_state(session, table)
@@ -50,7 +52,7 @@ async def listen(
 
 async def _table_state(session: PostgresSession, table: str) -> tuple[object, ...]:
     (row,) = await session.fetch(
-        "SELECT oid, relfilenode, (SELECT xmin::text FROM pg_trigger "
+        "SELECT oid, relkind = 'r', relfilenode, (SELECT xmin::text FROM pg_trigger "
         f"WHERE tgrelid = c.oid AND tgname = '{_NAME}' AND tgenabled <> 'D') "
         "FROM pg_class c WHERE oid = $1::text::regclass",
         table,
