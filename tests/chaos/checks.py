@@ -14,7 +14,7 @@ APPLIED_TWICE = "one write was applied twice"
 NOT_A_REGISTER = "no order of the calls explains their replies"
 FALSE_CONFLICT = "a transaction was called a conflict, though no key had changed"
 TOTAL_CHANGED = "the accounts' total changed"
-DIRTY_READ = "a call saw a write with an unknown outcome, which a failover then lost"
+DIRTY_READ = "a call saw a write with an unknown outcome, which was then lost"
 
 
 class Finding(NamedTuple):
@@ -87,7 +87,9 @@ def _misses_a_write(call, ops):
 
 def _without_dirty_reads(ops):
     """Leaves out the reads and conflicts that a write with an unknown outcome can account for."""
-    unknown = [op for op in ops if op.outcome is Outcome.UNKNOWN]
+    unknown = [
+        op for op in ops if op.outcome is Outcome.UNKNOWN and not _outlived_a_later_write(op.value, ops)
+    ]
 
     def is_explained(op):
         earlier = (write for write in unknown if write.start < op.end)
@@ -96,6 +98,13 @@ def _without_dirty_reads(ops):
         return not op.is_write and any(write.value == op.value for write in earlier)
 
     return [op for op in ops if not is_explained(op)]
+
+
+def _outlived_a_later_write(value, ops):
+    """Then it is the acknowledged write that was lost."""
+    reads = [op for op in ops if not op.is_write and op.value == value != ABSENT]
+    first, last = min((op.end for op in reads), default=0), max((op.start for op in reads), default=0)
+    return any(op.is_write and op.outcome is Outcome.OK and first < op.start and op.end < last for op in ops)
 
 
 def _false_transaction_conflicts(history):

@@ -47,7 +47,8 @@ class System(contextlib.AsyncExitStack):
             try:
                 await to_thread(sidecar.start)
             except AssertionError:
-                self.unasked_exits += 1
+                # One that was only slow to start has been killed by now.
+                self.unasked_exits += sidecar.process.returncode != -signal.SIGKILL
                 await asyncio.sleep(0.5)
         self._restarting.remove(sidecar)
 

@@ -76,6 +76,7 @@ def read(value, etag=None):
         (checks.MISSING_WRITE, [write(1), write(2), read(1)]),
         (checks.MISSING_WRITE, [write(1), read(ABSENT)]),
         (checks.MISSING_WRITE, [write(1), write(2, UNKNOWN), read(2), write(3), read(1)]),
+        (checks.MISSING_WRITE, [write(1, UNKNOWN), read(1), write(2), read(1)]),
         (checks.TWO_WINNERS, [write(1), write(2, OK, 1), write(3, OK, 1)]),
         (checks.ETAG_REUSED, [write(1), read(1, "a"), write(2), read(2, "a")]),
         (checks.APPLIED_TWICE, [write(1, UNKNOWN), read(1, "a"), read(1, "b")]),
