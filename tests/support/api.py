@@ -116,7 +116,9 @@ class HttpApi(Api):
         if reply.is_success:
             return reply
         body = reply.json() if reply.status_code != 401 else {"errorCode": "", "message": reply.text}
-        reason = body["details"][0]["reason"] if "details" in body else body["errorCode"]
+        reason = next(
+            (each["reason"] for each in body.get("details", ()) if "reason" in each), body["errorCode"]
+        )
         raise ApiError(reply.status_code, reason, body["message"])
 
 

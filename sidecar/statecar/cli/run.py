@@ -3,17 +3,13 @@
 import argparse
 import logging
 import os
-import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from statecar import listeners, logs, text
+from statecar.cli.arguments import parse_app_id, typed
 from statecar.config import LOOPBACK, Config
 from statecar.errors import Misconfigured
 from statecar.identity import Identity
-
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -40,26 +36,10 @@ _IGNORED_SWITCHES = (
 )
 
 
-def _typed(parse: Callable[[str], T]) -> Callable[[str], T]:
-    def checked(written: str) -> T:
-        try:
-            return parse(written)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(f"{text.quote(written)} {error}") from None
-
-    return checked
-
-
 def _port(written: str) -> int:
     if not 0 <= (port := text.integer(written)) < 65536:
         raise ValueError("must be from 0 to 65535")
     return port
-
-
-def _app_id(written: str) -> str:
-    if not re.fullmatch(r"[^.|/\s]+", written):
-        raise ValueError("must not be empty, or have a dot, a slash, a bar or a space")
-    return written
 
 
 def _size(written: str) -> int:
@@ -90,15 +70,15 @@ def add_arguments(_name: str, parser: argparse.ArgumentParser) -> None:
             nargs="?",
             const=True,
             default=default,
-            type=_typed(text.boolean),
+            type=typed(text.boolean),
             metavar="BOOL",
             help=meaning,
         )
 
     def port(*names: str, default: int | None = None, meaning: str) -> None:
-        add(*names, type=_typed(_port), default=default, metavar="PORT", help=meaning)
+        add(*names, type=typed(_port), default=default, metavar="PORT", help=meaning)
 
-    add("--app-id", "-a", type=_typed(_app_id), help="the prefix of this app's keys (default: app)")
+    add("--app-id", "-a", type=typed(parse_app_id), help="the prefix of this app's keys (default: app)")
     add(
         "--resources-path",
         action="extend",
@@ -124,11 +104,11 @@ def add_arguments(_name: str, parser: argparse.ArgumentParser) -> None:
         help="serve on sockets there, not on ports",
     )
     add("--allowed-origins", type=text.comma_list, default=(), metavar="LIST", help="web pages that may call")
-    add("--max-body-size", type=_typed(_size), metavar="SIZE", help="default: 4Mi")
-    add("--read-buffer-size", type=_typed(_size), metavar="SIZE", help="raises the 64Ki limit on headers")
+    add("--max-body-size", type=typed(_size), metavar="SIZE", help="default: 4Mi")
+    add("--read-buffer-size", type=typed(_size), metavar="SIZE", help="raises the 64Ki limit on headers")
     add("--dapr-http-max-request-size", type=int, default=-1, help=argparse.SUPPRESS)
     add("--dapr-http-read-buffer-size", type=int, default=-1, help=argparse.SUPPRESS)
-    add("--app-port", "-p", type=_typed(_optional_port), metavar="PORT", help="/v1.0/healthz waits for it")
+    add("--app-port", "-p", type=typed(_optional_port), metavar="PORT", help="/v1.0/healthz waits for it")
     add("--app-channel-address", default=Config.app_address, metavar="HOST")
     add(
         "--config",
@@ -144,7 +124,7 @@ def add_arguments(_name: str, parser: argparse.ArgumentParser) -> None:
     add("--dapr-graceful-shutdown-seconds", type=int, default=-1, metavar="N", help="default: 5")
     add(
         "--dapr-block-shutdown-duration",
-        type=_typed(text.duration),
+        type=typed(text.duration),
         default=0,
         metavar="DURATION",
         help="keep serving this long after SIGTERM",

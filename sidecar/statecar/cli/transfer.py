@@ -10,7 +10,7 @@ from pathlib import Path
 
 import uvloop
 
-from statecar.cli.run import _app_id, _typed
+from statecar.cli.arguments import parse_app_id, typed
 from statecar.text import integer, quote
 from statecar.transfer import components, copying, importing
 from statecar.transfer.endpoint import Endpoint, connected
@@ -43,12 +43,12 @@ def add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
     if name == "import":
         add("file", type=_file_or_stream, metavar="FILE", help="JSON Lines, or - for stdin")
     add("manifests", type=Path, metavar="SOURCE" if name == "copy" else "STORE", help=_MANIFESTS)
-    add("--app-id", "-a", type=_typed(_app_id), required=True, help="whose state")
+    add("--app-id", "-a", type=typed(parse_app_id), required=True, help="whose state")
     add("--store", metavar="NAME", help="which Component, if there are several")
     add("--namespace", "-n", default=os.environ.get("NAMESPACE"), help="the app's; default: $NAMESPACE")
     if name == "copy":
         add("target", type=Path, metavar="TARGET", help=_MANIFESTS)
-        add("--to-app-id", type=_typed(_app_id), metavar="APP_ID", help="default: --app-id")
+        add("--to-app-id", type=typed(parse_app_id), metavar="APP_ID", help="default: --app-id")
         add("--to-store", metavar="NAME", help="which Component of the target, if there are several")
         add("--to-namespace", metavar="NAMESPACE", help="default: --namespace")
     if name in ("copy", "export"):
@@ -63,7 +63,7 @@ def add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
         add("--skip-unreadable", action="store_true", help="go on past values that cannot be decoded")
     else:
         add("--checkpoint", type=Path, metavar="FILE", help="lets a second run skip what this one has done")
-    add("--max-rate", type=_typed(_rate), metavar="N", help="keys a second, to spare a busy store")
+    add("--max-rate", type=typed(_rate), metavar="N", help="keys a second, to spare a busy store")
     add("--verbose", "-v", action="store_true", help="name every key that differs or fails")
 
 

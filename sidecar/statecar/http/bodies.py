@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from types import UnionType
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -113,10 +114,10 @@ def merge_metadata(written: Metadata | None, overriding: Mapping[str, str]) -> d
 class Body(Generic[T]):
     """Decodes as Dapr does: field names ignore case, and unknown ones are skipped."""
 
-    def __init__(self, kind: type[T], *, skips_unknown: bool = True) -> None:
+    def __init__(self, kind: type[T] | UnionType, *, skips_unknown: bool = True) -> None:
         self._skips_unknown = skips_unknown
         self.kind = kind
-        self._decoder = msgspec.json.Decoder(kind)
+        self._decoder: msgspec.json.Decoder[T] = msgspec.json.Decoder(kind)
 
     def decode(self, text: bytes) -> T:
         if not text:

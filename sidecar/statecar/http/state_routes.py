@@ -17,8 +17,9 @@ router = Router()
 RETRY = ("retryInterval", "retryThreshold", "retryPattern")
 DONE = {204: ("Done", None)}
 _VALUE = {200: ("The value, as it was saved", Any), 204: ("There is no such key", None)}
-_ITEMS = Body(list[Item])
-_OPERATIONS = Body(list[Operation])
+# Go sends an empty slice as null.
+_ITEMS: Body[list[Item] | None] = Body(list[Item] | None)
+_OPERATIONS: Body[list[Operation] | None] = Body(list[Operation] | None)
 _TRANSACTION = Body(Transaction)
 _BULK_GET = Body(BulkGet)
 
@@ -51,7 +52,7 @@ async def get_state(sidecar: Sidecar, request: Request, store: str, key: str) ->
 )
 async def save_state(sidecar: Sidecar, request: Request, store: str) -> Reply:
     """Save each item on its own. A save of one item returns its new `ETag`, and may take `If-Match`."""
-    items = _ITEMS.decode(await request.json_text())
+    items = _ITEMS.decode(await request.json_text()) or ()
     changes = with_request_options([item.as_change(True, request.metadata) for item in items], request)
     etags = await sidecar.service.write(store, changes)
     if b"return=representation" in request.headers.get(b"prefer", b""):
@@ -127,7 +128,9 @@ async def execute_transaction(sidecar: Sidecar, request: Request, store: str) ->
 )
 async def delete_bulk_state(sidecar: Sidecar, request: Request, store: str) -> Reply:
     """Delete each item on its own."""
-    changes = [item.as_change(False, request.metadata) for item in _ITEMS.decode(await request.json_text())]
+    changes = [
+        item.as_change(False, request.metadata) for item in _ITEMS.decode(await request.json_text()) or ()
+    ]
     await sidecar.service.write(store, with_request_options(changes, request))
     return Reply(204)
 
@@ -156,7 +159,8 @@ async def get_actor_state(sidecar: Sidecar, request: Request, kind: str, actor: 
 async def execute_actor_transaction(sidecar: Sidecar, request: Request, kind: str, actor: str) -> Reply:
     """Apply all of the operations to an actor's state, or none. The actor need not be active."""
     changes = [
-        operation.as_change(request.metadata) for operation in _OPERATIONS.decode(await request.json_text())
+        operation.as_change(request.metadata)
+        for operation in _OPERATIONS.decode(await request.json_text()) or ()
     ]
     await sidecar.service.transact_actor_state(kind, actor, with_request_options(changes, request))
     return Reply(204)

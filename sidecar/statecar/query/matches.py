@@ -11,6 +11,7 @@ from statecar.keyspace.scan import Scan
 from statecar.keyspace.scope import Scope
 from statecar.query.documents import document
 from statecar.query.filters import Test
+from statecar.state.plan import Plan
 from statecar.state.service import StateService
 from statecar.stores.base import Record
 from statecar.text import quote
@@ -30,19 +31,21 @@ async def each_match(
     started, succeeded = perf_counter(), False
     try:
         store = slot.serving or await slot.store_when_tried(for_write=False)
-        await _scan(Scan(service, name, scope), store.plan.common.max_scan_keys, test, take)
+        await _scan(Scan(service, name, scope), store.plan, test, take)
         succeeded = True
     finally:
         service.registry.metrics.calls[name, "query", succeeded].observe(perf_counter() - started)
 
 
-async def _scan(scan: Scan, most_keys: int, test: Test, take: Callable[[str, Record, Any], None]) -> None:
+async def _scan(scan: Scan, plan: Plan, test: Test, take: Callable[[str, Record, Any], None]) -> None:
+    most_keys, count = plan.common.max_scan_keys, 0
     seen: set[bytes] = set()  # digests, as keys can be long
     async for page in scan.pages():
-        digests = {hashlib.blake2b(key.encode(), digest_size=12).digest(): key for key in page.keys}
-        page.keys = [key for digest, key in digests.items() if digest not in seen]
-        seen.update(digests)
-        if len(seen) > most_keys:
+        if plan.capabilities.scan_repeats:
+            digests = {hashlib.blake2b(key.encode(), digest_size=12).digest(): key for key in page.keys}
+            page.keys = [key for digest, key in digests.items() if digest not in seen]
+            seen.update(digests)
+        if (count := count + len(page.keys)) > most_keys:
             raise ScanTooLarge(
                 f"this would read more than the limit of {most_keys} keys: "
                 "give a prefix, or raise maxScanKeys in the Component"

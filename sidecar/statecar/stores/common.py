@@ -50,7 +50,8 @@ class Interval:
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._last = time.monotonic()
+        # The first comes within a minute: a short-lived process would otherwise never do it.
+        self._last = time.monotonic() - max(seconds - 60, 0)
 
     def due(self) -> bool:
         if self._seconds <= 0 or time.monotonic() - self._last < self._seconds:

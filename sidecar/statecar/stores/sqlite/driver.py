@@ -5,11 +5,13 @@ import sqlite3
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import Self, TypeVar
 
-from statecar.errors import Misconfigured, StoreFailure, Unavailable
+from statecar.errors import Conflict, Misconfigured, StoreFailure, Unavailable
 from statecar.stores.base import Driver, KeyPage, Read, Record, Write
+from statecar.stores.coalesce import Coalescer
 from statecar.stores.common import Interval, ordered_page
 from statecar.stores.sqlite import SqliteSettings
 from statecar.stores.sqlite.table import Table
@@ -67,6 +69,7 @@ class SqliteDriver(Driver[SqliteSettings]):
         self._uri = _as_uri(settings.connection_string)
         self._writer = _Lane(lambda: Table(self._uri, settings))
         self._reader = _Lane(lambda: Table(self._uri, settings))
+        self._commits = Coalescer(self._commit)
 
     def inherit(self, previous: Self) -> None:
         self._uri = previous._uri  # an in-memory database is found only by its name
@@ -111,14 +114,19 @@ class SqliteDriver(Driver[SqliteSettings]):
                 await asyncio.sleep(_POLL_SECONDS)
 
     async def _write(self, writes: Sequence[Write]) -> str:
+        return await self._commits.submit(
+            writes, writes[0].key, sum(len(each.value or b"") for each in writes)
+        )
+
+    async def _commit(self, calls: list[Sequence[Write]]) -> list[str | Conflict]:
         loop = asyncio.get_running_loop()
 
-        def write_and_report(table: Table) -> str:
+        def write_and_report(table: Table) -> list[str | Conflict]:
             try:
-                return table.write(writes)
+                return table.write(calls)
             finally:  # here, as a write goes on after its call is cancelled
                 if self._subscribers.active:
-                    loop.call_soon_threadsafe(self._subscribers.report, writes)
+                    loop.call_soon_threadsafe(self._subscribers.report, [*chain(*calls)])
 
         return await self._writer.run(write_and_report)
 

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from statecar.errors import OutcomeUnknown
+from statecar.errors import Conflict, OutcomeUnknown
 from statecar.stores.base import Record, Write
 from statecar.stores.common import check_condition, expiry, new_etag, prefix_end
 from statecar.stores.sqlite import SqliteSettings
@@ -61,20 +61,10 @@ class Table:
         )
         return [key for (key,) in rows]
 
-    def write(self, writes: Sequence[Write]) -> str:
-        """Returns the last save's ETag."""
-        etag = ""
+    def write(self, calls: Sequence[Sequence[Write]]) -> list[str | Conflict]:
+        """The calls share one commit, which is most of their cost. Gives each one's last new ETag."""
         with self._transaction():
-            for write in writes:
-                if write.etag is not None or write.create_only:
-                    query = f"SELECT etag FROM {self._name} WHERE key = ? AND {_LIVE}"
-                    row = self._db.execute(query, (write.key,)).fetchone()
-                    check_condition(write, row is not None, row and row[0])
-                if write.value is None:
-                    self._db.execute(f"DELETE FROM {self._name} WHERE key = ?", (write.key,))
-                else:
-                    etag = self._save(write, write.value)
-        return etag
+            return [self._apply(writes) for writes in calls]
 
     def data_version(self) -> int:
         """Changes when any other connection commits."""
@@ -82,6 +72,23 @@ class Table:
 
     def purge(self) -> None:
         self._db.execute(f"DELETE FROM {self._name} WHERE NOT {_LIVE}")
+
+    def _apply(self, writes: Sequence[Write]) -> str | Conflict:
+        for write in writes:
+            if write.etag is not None or write.create_only:
+                query = f"SELECT etag FROM {self._name} WHERE key = ? AND {_LIVE}"
+                row = self._db.execute(query, (write.key,)).fetchone()
+                try:
+                    check_condition(write, row is not None, row and row[0])
+                except Conflict as conflict:
+                    return conflict
+        etag = ""
+        for write in writes:
+            if write.value is None:
+                self._db.execute(f"DELETE FROM {self._name} WHERE key = ?", (write.key,))
+            else:
+                etag = self._save(write, write.value)
+        return etag
 
     def _save(self, write: Write, value: bytes) -> str:
         etag, expires_at = new_etag(), expiry(write)
