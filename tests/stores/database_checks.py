@@ -14,7 +14,9 @@ from statecar.errors import OutcomeUnknown, Unavailable
 from statecar.stores.base import Write
 from statecar.testing.harness import eventually, open_client
 from statecar.testing.suite import Suite, conflicts
+from tests.stores.wire_checks import with_metadata
 from tests.support.daprd import Daprd, needs_daprd
+from tests.support.proxy import FaultProxy
 from tests.support.sidecar import component
 
 ORDERS_TOTAL, AVERAGE_TEMPERATURE = 42.5, 20.25
@@ -65,6 +67,29 @@ async def following(client):
         await asyncio.wait([task])
 
 
+class Proxied:
+    """The `harness` through a proxy. Needs `server`, whose `metadata` takes the proxy's port."""
+
+    @pytest.fixture
+    def proxy(self, server):
+        with FaultProxy(server.port) as proxy:
+            yield proxy
+
+    @pytest.fixture
+    def proxied(self, server, harness, proxy):
+        return with_metadata(harness, **server.metadata(proxy.port))
+
+
+class LostCommits(Proxied):
+    async def test_a_lost_commit_is_no_conflict(self, proxy, proxied):
+        async with open_client(proxied, "commit") as client:
+            etag = await client.save("a", b"1")
+            proxy.drop_next_reply(after=b"COMMIT")
+            with pytest.raises(OutcomeUnknown):
+                await client.transact(client.change("a", b"2", etag=etag), client.change("b", b"2"))
+            assert [await client.value(key) for key in "ab"] == [b"2", b"2"]
+
+
 class Batches(Suite):
     async def test_each_call_of_a_batch_gets_its_own_result(self, client):
         etags = await asyncio.gather(*(client.save(f"k{n}", b"%d" % n) for n in range(0, 300, 2)))
@@ -86,9 +111,7 @@ class Batches(Suite):
             assert {await client.value(a), await client.value(b)} == {b"1", None}
 
 
-class Notifications(Suite):
-    """Also needs `proxy` and `proxied`."""
-
+class Notifications(Suite, Proxied):
     async def test_every_write_to_the_prefix_is_reported(self, harness, client, second, app_id):
         async with following(client) as (_, reports), open_client(harness, app_id + "x") as stranger:
             await stranger.save("k", b"1")
@@ -160,12 +183,3 @@ class BesideDapr(Suite):
 
 def _plain(json_text):
     return json.dumps(json.loads(json_text), sort_keys=True)
-
-
-async def lose_a_commit(proxy, proxied):
-    async with open_client(proxied, "commit") as client:
-        etag = await client.save("a", b"1")
-        proxy.drop_next_reply(after=b"COMMIT")
-        with pytest.raises(OutcomeUnknown):
-            await client.transact(client.change("a", b"2", etag=etag), client.change("b", b"2"))
-        assert [await client.value(key) for key in "ab"] == [b"2", b"2"]

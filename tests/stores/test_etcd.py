@@ -23,7 +23,6 @@ from tests.stores.servers.pki import another_ca
 from tests.stores.wire_checks import refusal
 from tests.support import install
 from tests.support.processes import free_port
-from tests.support.proxy import FaultProxy
 
 
 @pytest.fixture(scope="module")
@@ -38,25 +37,14 @@ def secured(tmp_path_factory):
         yield server
 
 
-def harness_for(server, version="v2", port=None, **metadata):
+def harness_for(server, version="v2", **metadata):
     return Harness(
         type="state.etcd",
         version=version,
-        metadata=server.metadata(port) | metadata,
+        metadata=server.metadata() | metadata,
         stop=server.stop,
         start=server.start,
     )
-
-
-@pytest.fixture
-def proxy(server):
-    with FaultProxy(server.port) as proxy:
-        yield proxy
-
-
-@pytest.fixture
-def proxied(server, proxy):
-    return harness_for(server, port=proxy.port)
 
 
 @pytest.fixture
@@ -71,7 +59,16 @@ class TestV1(StoreConformance):
 
 
 class TestV2(StoreConformance, checks.Batches, checks.Notifications):
-    pass
+    async def test_a_lost_reply_is_no_conflict_and_is_not_resent(self, server, proxy, proxied):
+        async with open_client(proxied, "lost") as client:
+            etag = await client.save("k", b"0")
+            proxy.drop_next_reply(after=b"the-value")
+            with pytest.raises(OutcomeUnknown):
+                await client.save("k", b'"the-value"', etag=etag)
+            proxy.drop_next_reply(after=b"lost||k")
+            assert await client.value("k") in (b"0", b'"the-value"')
+            assert proxy.replies_dropped == 2
+            assert json.loads(server.ctl("get", "/lost||k", "-w", "json"))["kvs"][0]["version"] <= 2
 
 
 class TestBesideDapr(checks.BesideDapr):
@@ -88,18 +85,6 @@ async def test_the_documented_queries(server):
         await checks.save_documented_data(harness_for(server, version, keyPrefixPath="dapr"))
         results += subprocess.check_output(["sh", "-c", script], env=environment).split()
     assert list(map(float, results)) == [checks.ORDERS_TOTAL, checks.AVERAGE_TEMPERATURE, 21.5]
-
-
-async def test_a_lost_reply_is_no_conflict_and_is_not_resent(server, proxy, proxied):
-    async with open_client(proxied, "lost") as client:
-        etag = await client.save("k", b"0")
-        proxy.drop_next_reply(after=b"the-value")
-        with pytest.raises(OutcomeUnknown):
-            await client.save("k", b'"the-value"', etag=etag)
-        proxy.drop_next_reply(after=b"lost||k")
-        assert await client.value("k") in (b"0", b'"the-value"')
-        assert proxy.replies_dropped == 2
-        assert json.loads(server.ctl("get", "/lost||k", "-w", "json"))["kvs"][0]["version"] <= 2
 
 
 def test_tls_and_a_password(secured):

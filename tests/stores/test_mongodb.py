@@ -21,9 +21,8 @@ from statecar.testing.conformance import StoreConformance
 from statecar.testing.harness import Harness, open_client
 from statecar.testing.suite import exact
 from tests.stores import database_checks as checks
-from tests.stores.servers.mongodb import MongoServer
+from tests.stores.servers.mongodb import JOINING, MongoServer
 from tests.stores.wire_checks import LostReplies, refusal
-from tests.support.proxy import FaultProxy
 
 
 @pytest.fixture(scope="module")
@@ -32,25 +31,14 @@ def server(tmp_path_factory):
         yield server
 
 
-def harness_for(server, port=None, **metadata):
+def harness_for(server, **metadata):
     return Harness(
         type="state.mongodb",
-        metadata=server.metadata(port) | {"operationTimeout": "30s"} | metadata,
+        metadata=server.metadata() | {"operationTimeout": "30s"} | metadata,
         stop=server.stop,
         start=server.start,
         expiry_slack=0.1,
     )
-
-
-@pytest.fixture
-def proxy(server):
-    with FaultProxy(server.port) as proxy:
-        yield proxy
-
-
-@pytest.fixture
-def proxied(server, proxy):
-    return harness_for(server, port=proxy.port)
 
 
 @pytest.fixture
@@ -70,7 +58,13 @@ def fail_next(direct, command, **fault):
 
 
 class TestMongoDb(StoreConformance, LostReplies, checks.Batches, checks.Notifications):
-    pass
+    async def test_a_lost_commit_gives_its_true_result(self, proxy, proxied):
+        async with open_client(proxied, "commit") as client:
+            etag = await client.save("a", b"1")
+            proxy.drop_next_reply(after=b"commitTransaction")
+            await client.transact(client.change("a", b"2", etag=etag), client.change("b", b"2"))
+            assert proxy.replies_dropped == 1
+            assert [await client.value(key) for key in "ab"] == [b"2", b"2"]
 
 
 class TestBesideDapr(checks.BesideDapr):
@@ -143,15 +137,6 @@ async def test_throttling_and_a_quorum_that_falls_short(harness, direct):
             await client.save("k", b"2", etag=etag, consistency="strong")
 
 
-async def test_a_lost_commit_gives_its_true_result(proxy, proxied):
-    async with open_client(proxied, "commit") as client:
-        etag = await client.save("a", b"1")
-        proxy.drop_next_reply(after=b"commitTransaction")
-        await client.transact(client.change("a", b"2", etag=etag), client.change("b", b"2"))
-        assert proxy.replies_dropped == 1
-        assert [await client.value(key) for key in "ab"] == [b"2", b"2"]
-
-
 def test_tls_and_separate_fields(server, harness):
     files = server.identity
     params = f"?authSource=admin&tls=true&tlsCAFile={files.ca_path}&tlsCertificateKeyFile={files.client_path}"
@@ -185,3 +170,18 @@ async def test_a_lone_server(tmp_path):
                 await client.transact(client.change("k", b"2"), client.change("j", b"2"))
             with pytest.raises(NotSupported):
                 await client.store.driver.changes("", print)
+
+
+async def test_only_strong_calls_need_the_other_member(tmp_path):
+    with MongoServer(tmp_path) as first, MongoServer(tmp_path, replica_set=JOINING) as second:
+        first.add_member(second)
+        async with open_client(harness_for(first), "app") as client:
+            etag = await client.save("k", b"1", consistency="strong")
+            assert (await client.get("k", "strong")).etag == etag
+            second.kill()
+            await client.save("eventual", b"1")
+            assert (await client.get("k", "eventual")).etag == etag
+            for call in (client.get("k", "strong"), client.save("k", b"2", consistency="strong")):
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(call, 0.5)
+        first.kill()

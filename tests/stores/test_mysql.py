@@ -9,7 +9,6 @@ from statecar.testing.suite import conflicts
 from tests.stores import database_checks as checks
 from tests.stores.servers.mysql import MariaDbServer
 from tests.stores.wire_checks import LostReplies, refusal
-from tests.support.proxy import FaultProxy
 
 DAPRS_TABLE = """CREATE TABLE dapr_state_store.{} (id VARCHAR(255) NOT NULL PRIMARY KEY, value JSON NOT NULL,
     isbinary BOOLEAN NOT NULL, eTag VARCHAR(36) NOT NULL, expiredate TIMESTAMP NULL)"""
@@ -22,10 +21,10 @@ def server(tmp_path_factory):
         yield server
 
 
-def harness_for(server, port=None, **metadata):
+def harness_for(server, **metadata):
     return Harness(
         type="state.mysql",
-        metadata=server.metadata(port) | metadata,
+        metadata=server.metadata() | metadata,
         stop=server.stop,
         start=server.start,
         expiry_slack=0.1,
@@ -33,22 +32,11 @@ def harness_for(server, port=None, **metadata):
 
 
 @pytest.fixture
-def proxy(server):
-    with FaultProxy(server.port) as proxy:
-        yield proxy
-
-
-@pytest.fixture
-def proxied(server, proxy):
-    return harness_for(server, port=proxy.port)
-
-
-@pytest.fixture
 def harness(server):
     return harness_for(server)
 
 
-class TestMySql(StoreConformance, LostReplies, checks.Batches):
+class TestMySql(StoreConformance, LostReplies, checks.LostCommits, checks.Batches):
     on_the_wire = b"dGhlLXZhbHVl"
 
 
@@ -88,10 +76,6 @@ async def test_keys_that_daprs_table_confuses_stay_apart(server, harness):
         server.sql(str(refused.value).partition("run ")[2])
         await client.save("E", b"2")
         assert [await client.value(key) for key in "eE"] == [b"1", b"2"]
-
-
-async def test_a_lost_commit_is_not_a_conflict(proxy, proxied):
-    await checks.lose_a_commit(proxy, proxied)
 
 
 async def test_expired_rows_are_purged(server, harness):

@@ -21,7 +21,6 @@ from tests.stores import database_checks as checks
 from tests.stores.servers.postgresql import PgBouncer, PostgresServer
 from tests.stores.wire_checks import LostReplies, refusal
 from tests.support.processes import wait_until
-from tests.support.proxy import FaultProxy
 
 DAPRS_TABLE = """CREATE TABLE {0}state (key text PRIMARY KEY, value bytea NOT NULL,
     etag uuid NOT NULL DEFAULT gen_random_uuid(), created_at timestamptz NOT NULL DEFAULT now(),
@@ -40,26 +39,15 @@ def bouncer(server):
         yield bouncer
 
 
-def harness_for(server, version="v2", port=None, **metadata):
+def harness_for(server, version="v2", **metadata):
     return Harness(
         type="state.postgresql",
         version=version,
-        metadata=server.metadata(port) | ({"tablePrefix": "v2_"} if version == "v2" else {}) | metadata,
+        metadata=server.metadata() | ({"tablePrefix": "v2_"} if version == "v2" else {}) | metadata,
         stop=server.stop,
         start=server.start,
         expiry_slack=0.1,
     )
-
-
-@pytest.fixture
-def proxy(server):
-    with FaultProxy(server.port) as proxy:
-        yield proxy
-
-
-@pytest.fixture
-def proxied(server, proxy):
-    return harness_for(server, port=proxy.port)
 
 
 @pytest.fixture
@@ -86,7 +74,7 @@ class TestV1(StoreConformance):
         return harness_for(server, "v1")
 
 
-class TestV2(StoreConformance, LostReplies, checks.Batches, checks.Notifications):
+class TestV2(StoreConformance, LostReplies, checks.LostCommits, checks.Batches, checks.Notifications):
     pass
 
 
@@ -192,10 +180,6 @@ async def test_a_refused_or_locked_row_does_not_fail_its_batch(harness, direct):
         assert not locked.done()
         await direct.execute("COMMIT")
         assert await locked == (await client.get("locked")).etag
-
-
-async def test_a_lost_commit_is_not_a_conflict(proxy, proxied):
-    await checks.lose_a_commit(proxy, proxied)
 
 
 async def test_expired_rows_are_purged(server, harness):

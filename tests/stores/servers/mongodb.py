@@ -6,7 +6,10 @@ import pymongo
 
 from tests.stores.servers.identity import PASSWORD, Identity
 from tests.support import install
-from tests.support.processes import Server, free_port
+from tests.support.processes import Server, free_port, wait_until
+
+JOINING = "joining"
+_MEMBERS_KEY = secrets.token_hex()
 
 
 class MongoServer(Server):
@@ -15,6 +18,7 @@ class MongoServer(Server):
     password = PASSWORD
 
     def __init__(self, folder, *options, replica_set=True):
+        """With `replica_set=JOINING` it waits for another server's `add_member`."""
         port = free_port()
         folder = folder / f"mongodb-{port}"
         (folder / "data").mkdir(parents=True)
@@ -26,10 +30,12 @@ class MongoServer(Server):
         command += ["--setParameter", "diagnosticDataCollectionEnabled=false"]
         command += ["--setParameter", "shutdownTimeoutMillisForSignaledShutdown=0", *options]
         if replica_set:
-            (folder / "members.key").write_text(secrets.token_hex())
+            (folder / "members.key").write_text(_MEMBERS_KEY)
             (folder / "members.key").chmod(0o600)
             command += ["--replSet", "rs0", "--keyFile", "members.key"]
-        super().__init__(command, port, folder, ready=self._is_primary, patience=240)
+        super().__init__(
+            command, port, folder, ready=None if replica_set == JOINING else self._is_primary, patience=240
+        )
 
     def url(self, port=None, options="", password=PASSWORD):
         """`port` is that of a proxy in between."""
@@ -42,6 +48,15 @@ class MongoServer(Server):
 
     def client(self):
         return pymongo.MongoClient(self.url(self.port), tz_aware=True)
+
+    def add_member(self, other):
+        with self.client() as client:
+            config = client.admin.command("replSetGetConfig")["config"]
+            config["members"].append({"_id": len(config["members"]), "host": f"127.0.0.1:{other.port}"})
+            config["version"] += 1
+            client.admin.command("replSetReconfig", config)
+            votes = len(config["members"])
+            wait_until(lambda: client.admin.command("replSetGetStatus")["votingMembersCount"] == votes, 120)
 
     def _is_primary(self):
         with pymongo.MongoClient("127.0.0.1", self.port, directConnection=True) as client:

@@ -44,18 +44,13 @@ class MongoDriver(Driver[MongoSettings]):
         settings = self.settings
         client = self._client = await asyncio.to_thread(self._new_client)
         with translated():
-            hello = await client.admin.command("hello")
-            self._is_replicated = "setName" in hello or hello.get("msg") == "isdbgrid"
             collection = self._collection = client[settings.database].get_collection(
                 settings.collection, document.CODEC, read_concern=ReadConcern(settings.read_concern)
             )
+            await self.ping()
             indexes = (await collection.index_information()).values()
             if not any(index["key"][0][0] == "_ttl" for index in indexes):
                 await collection.create_index("_ttl", expireAfterSeconds=0)
-        self._strong_collection = collection.with_options(
-            read_preference=ReadPreference.PRIMARY,
-            read_concern=ReadConcern("linearizable" if self._is_replicated else "local"),
-        )
         # Early enough for the server's own account of a shortfall to reach the caller.
         patience = {"j": True, "wtimeout": max(int(settings.timeout * 800), 1)}
         self._concerns: dict[bool, dict[str, Any]] = {
@@ -73,7 +68,15 @@ class MongoDriver(Driver[MongoSettings]):
 
     async def ping(self) -> None:
         with translated():
-            await self._collection.database.command("ping")
+            hello = await self._collection.database.command("hello")
+        is_sharded = hello.get("msg") == "isdbgrid"
+        self._is_replicated = is_sharded or "setName" in hello
+        # A member with no possible successor is never stale, and proving it would wait for its journal.
+        has_successor = is_sharded or len(hello.get("hosts", ())) > 1
+        self._strong_collection = self._collection.with_options(
+            read_preference=ReadPreference.PRIMARY,
+            read_concern=ReadConcern("linearizable" if has_successor else "local"),
+        )
 
     async def get(self, key: str, read: Read) -> Record | None:
         return await self._reads[read.strong].submit(key)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 from statecar.errors import StateError
@@ -26,8 +27,8 @@ class Layout(ABC):
     level: int
     """Dapr's migration level for a table with every column. The last level adds only `row_id`."""
     definition: str
-    content: tuple[tuple[str, str], ...]
-    """The columns that hold the value, and their types."""
+    content: tuple[tuple[str, str, str], ...]
+    """The columns that hold the value: each one's type, and how it is made from `bytes` and `is_binary`."""
     etag: str
     renew: str
     """Assignments that go with every update."""
@@ -35,7 +36,7 @@ class Layout(ABC):
 
     def __init__(self) -> None:
         live = f"(t.{self.expiry} IS NULL OR t.{self.expiry} > {_NOW})"
-        columns = ", ".join(name for name, _ in self.content)
+        columns = ", ".join(name for name, *_ in self.content)
         self.select = (
             f"SELECT key, {self.etag}, date_part('epoch', {self.expiry}), {columns} "
             f"FROM {self.table} t WHERE key = ANY($1::text[]) AND {live}"
@@ -52,8 +53,8 @@ class Layout(ABC):
         self.strong = WriteStatements(self, live, _WAIT_FOR_STANDBYS)
 
     @abstractmethod
-    def encode(self, write: Write, value: bytes) -> tuple[Any, ...]:
-        """The `content` columns."""
+    def encode(self, write: Write, value: bytes) -> tuple[bytes, bool]:
+        """`bytes` and `is_binary`."""
 
     @abstractmethod
     def decode(self, row: Sequence[Any]) -> Record | StateError:
@@ -62,17 +63,19 @@ class Layout(ABC):
 
 class WriteStatements:
     def __init__(self, layout: Layout, live: str, guard: str) -> None:
-        table, expiry, content = layout.table, layout.expiry, list(enumerate(layout.content, 3))
-        columns = ", ".join(name for name, _ in layout.content)
-        arrays = ", ".join(f"${n}::{kind}[]" for n, (_, kind) in content)
-        replaced = ", ".join(f"{name} = excluded.{name}" for name, _ in layout.content)
+        table, expiry = layout.table, layout.expiry
+        columns = ", ".join(name for name, *_ in layout.content)
+        made = ", ".join(expression for *_, expression in layout.content)
+        replaced = ", ".join(f"{name} = excluded.{name}" for name, *_ in layout.content)
 
         def upsert(before: str, only_if: str) -> str:
-            """Takes arrays of keys, TTLs and content."""
+            """Takes `packed` rows."""
             return (
                 f"INSERT INTO {table} AS t (key, {expiry}, {columns}) "
-                f"SELECT key, {_NOW} + ttl * interval '1 second', {columns} "
-                f"FROM unnest($1::text[], $2::bigint[], {arrays}) AS given(key, ttl, {columns}) "
+                f"SELECT key, {_NOW} + ttl * interval '1 second', {made} "
+                "FROM unnest($1::text[], $2::text[]::bigint[], $3::text[]::int[], $4::text[]::int[], "
+                "$5::text[]::boolean[]) AS given(key, ttl, start, size, is_binary), "
+                "LATERAL (SELECT substring($6::bytea FROM start FOR size) AS bytes) cut "
                 f"WHERE {before} ON CONFLICT (key) DO UPDATE "
                 f"SET {replaced}, {expiry} = excluded.{expiry}, {layout.renew} "
                 f"WHERE {only_if} RETURNING key, {layout.etag}"
@@ -85,19 +88,34 @@ class WriteStatements:
         self.upsert_batch = upsert(impatient, "true")
         self.create_batch = upsert(impatient, f"NOT {live}")
         self.delete_batch = f"DELETE FROM {table} WHERE key = ANY($1::text[]) AND {impatient}"
-        assigned = ", ".join(f"{name} = ${n}::{kind}" for n, (name, kind) in content)
-        etag_at = len(content) + 3
-        # Takes a key, a TTL, content, the ETag, and whether to keep the expiry.
+        # Takes a key, a TTL, the encoded value, the ETag, and whether to keep the expiry.
         self.update = (
-            f"UPDATE {table} t SET {assigned}, {layout.renew}, {expiry} = CASE WHEN ${etag_at + 1} "
-            f"THEN {expiry} ELSE {_NOW} + $2::bigint * interval '1 second' END "
-            f"WHERE key = $1 AND {layout.etag} = ${etag_at} AND {live} AND {guard} "
-            f"RETURNING key, {layout.etag}"
+            f"UPDATE {table} t SET ({columns}) = ROW({made}), {layout.renew}, "
+            f"{expiry} = CASE WHEN $6 THEN {expiry} ELSE {_NOW} + $2::bigint * interval '1 second' END "
+            "FROM (SELECT $3::bytea AS bytes, $4::boolean AS is_binary) given "
+            f"WHERE key = $1 AND {layout.etag} = $5 AND {live} AND {guard} RETURNING key, {layout.etag}"
         )
         self.delete = f"DELETE FROM {table} t WHERE key = $1 AND {guard} RETURNING 1"
         self.delete_if = (
             f"DELETE FROM {table} t WHERE key = $1 AND {layout.etag} = $2 AND {live} AND {guard} RETURNING 1"
         )
+
+
+def packed(rows: Sequence[tuple[str, int | None, bytes, bool]]) -> tuple[Any, ...]:
+    """Keys, TTLs and encoded values, as arrays of text and one run of bytes.
+
+    asyncpg looks up any other array type on each connection, which through a pooler takes seconds.
+    """
+    keys, ttls, values, flags = zip(*rows, strict=True)
+    sizes = list(map(len, values))
+    return (
+        keys,
+        [ttl and str(ttl) for ttl in ttls],
+        list(map(str, accumulate(sizes[:-1], initial=1))),
+        list(map(str, sizes)),
+        list(map(str, flags)),
+        b"".join(values),
+    )
 
 
 def _numeric(digits: str) -> None:
@@ -120,17 +138,17 @@ class V1(Layout):
         "value jsonb NOT NULL, isbinary boolean NOT NULL, insertdate timestamptz NOT NULL DEFAULT now(), "
         "updatedate timestamptz, expiredate timestamptz"
     )
-    content = (("value", "jsonb"), ("isbinary", "boolean"))
+    content = (("value", "jsonb", "convert_from(bytes, 'UTF8')::jsonb"), ("isbinary", "boolean", "is_binary"))
     etag, renew, expiry = "t.xmin::text", "updatedate = now()", "expiredate"
 
     def __init__(self, settings: V1Settings) -> None:
         self.table = settings.table
         super().__init__()
 
-    def encode(self, write: Write, value: bytes) -> tuple[Any, ...]:
+    def encode(self, write: Write, value: bytes) -> tuple[bytes, bool]:
         if write.is_json and not _has_nul(value) and _JSONB.holds(value):
-            return value.decode(), False
-        return bytes_as_json(value), True
+            return value, False
+        return bytes_as_json(value).encode(), True
 
     def decode(self, row: Sequence[Any]) -> Record | StateError:
         return json_record(row[3], row[4], row[1], row[2])
@@ -146,7 +164,7 @@ class V2(Layout):
         "value bytea NOT NULL, etag uuid NOT NULL DEFAULT gen_random_uuid(), "
         "created_at timestamptz NOT NULL DEFAULT now(), updated_at timestamptz, expires_at timestamptz"
     )
-    content = (("value", "bytea"),)
+    content = (("value", "bytea", "bytes"),)
     etag, renew, expiry = "t.etag::text", "etag = gen_random_uuid(), updated_at = now()", "expires_at"
 
     def __init__(self, settings: V2Settings) -> None:
@@ -154,8 +172,8 @@ class V2(Layout):
         self.level_key = "migrations-state-v2-" + settings.table_prefix
         super().__init__()
 
-    def encode(self, write: Write, value: bytes) -> tuple[Any, ...]:
-        return (value,)
+    def encode(self, write: Write, value: bytes) -> tuple[bytes, bool]:
+        return value, False
 
     def decode(self, row: Sequence[Any]) -> Record:
         return Record(row[3], row[1], row[2])

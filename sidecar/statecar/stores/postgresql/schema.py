@@ -68,7 +68,7 @@ async def _columns(session: PostgresSession, layout: Layout) -> dict[str, str]:
         layout.table,
     )
     columns = {row[0]: row[1] for row in rows}
-    if columns and any(columns.get(name) != kind for name, kind in layout.content):
+    if columns and any(columns.get(name) != kind for name, kind, _ in layout.content):
         raise Misconfigured(
             f"the table {layout.table} does not have the columns of state.postgresql {layout.version}: "
             "check spec.version, or name another table"

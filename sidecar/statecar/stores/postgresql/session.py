@@ -15,7 +15,7 @@ from statecar.errors import BadRequest, Misconfigured, StateError, StoreFailure,
 from statecar.stores.base import KeyPage, Record, Write
 from statecar.stores.coalesce import encode_batch
 from statecar.stores.contention import Contended
-from statecar.stores.postgresql.layout import Layout, WriteStatements
+from statecar.stores.postgresql.layout import Layout, WriteStatements, packed
 from statecar.stores.sql import ReplyLost, Session, like_prefix
 
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
@@ -90,7 +90,7 @@ class PostgresSession(Session):
         (row,), statements = await self._rows([write]), self._statements(write)
         if write.etag is None:
             query = statements.create if write.create_only else statements.upsert
-            saved = await self.fetch(query, *([column] for column in row))
+            saved = await self.fetch(query, *packed([row]))
         elif "\0" in write.etag:
             return None
         else:
@@ -105,7 +105,7 @@ class PostgresSession(Session):
             return [""] * len(writes)
         query = statements.create_batch if writes[0].create_only else statements.upsert_batch
         # In key order, as transactions lock their rows.
-        etags = dict(await self.fetch(query, *zip(*sorted(await self._rows(writes)), strict=True)))
+        etags = dict(await self.fetch(query, *packed(sorted(await self._rows(writes)))))
         return [etags.get(write.key) for write in writes]
 
     async def delete(self, write: Write) -> bool:
@@ -117,7 +117,7 @@ class PostgresSession(Session):
     async def purge(self) -> int:
         return len(await self.fetch(self._layout.purge))
 
-    async def _rows(self, writes: Sequence[Write]) -> list[tuple[Any, ...]]:
+    async def _rows(self, writes: Sequence[Write]) -> list[tuple[str, int | None, bytes, bool]]:
         contents = await encode_batch(
             writes, lambda n: self._layout.encode(writes[n], writes[n].value or b"")
         )
