@@ -99,10 +99,10 @@ def test_keepalive_pings_are_answered_during_a_long_call(client_named, sidecar, 
         return [sdk.start("patientSave", store=store, key=key + sdk.name, pingPort=port) for sdk in clients]
 
     with FaultProxy(sidecar.grpc_port) as link:
-        for call in save_on(sidecar.grpc_port, "redis") + save_on(link.port, "redis"):
-            call.result(60)
         answered = save_on(sidecar.grpc_port, "gated")
-        time.sleep(1)
+        time.sleep(2)  # so that these would give up first
+        for call in save_on(link.port, "redis"):
+            call.result(60)
         link.stalled = True
         try:
             assert all(isinstance(call.exception(90), ApiError) for call in save_on(link.port, "gated"))
@@ -139,5 +139,4 @@ def test_a_shutdown_under_load_answers_each_call_truly(name, commands, new_sidec
         errors = [worker.result() for worker in workers]
         assert sidecar.process.wait(60) == 0
     assert set(redis_server.client.keys(f"app||{key}-*")) == saved
-    if name != "javascript-grpc":  # which has several codes for a stream that was refused or cut
-        assert {error.status for error in errors} == {"UNAVAILABLE"}, {str(error) for error in errors}
+    assert {error.status for error in errors} == {"UNAVAILABLE"}, {str(error) for error in errors}

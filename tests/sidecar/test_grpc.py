@@ -245,10 +245,12 @@ def test_shutdown_tells_watchers_and_finishes_the_calls_in_flight(dial, start_si
     api.call("Shutdown", pb.Empty())
     assert list(updates) == [NOT_SERVING]
     wait_until(lambda: not is_listening(sidecar.port), what="the draining")
+    with refused(UNAVAILABLE, mentioning="shutting down"):
+        dial(sidecar).put("redis", "late", b"1")
     redis.process.send_signal(signal.SIGCONT)
     save.result(60)
     assert sidecar.process.wait(60) == 0
-    assert redis.client.exists("app||k")
+    assert redis.client.keys() == [b"app||k"]
 
 
 def test_a_call_that_outlasts_the_grace_period_does_not_prevent_the_exit(dial, start_sidecar):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from statecar.api.failures import describe
 from statecar.api.sidecar import Sidecar
-from statecar.errors import StateError
+from statecar.errors import StateError, Unavailable
 from statecar.grpc import health, node_clients, sidecar_methods, state_methods, trace_context
 from statecar.grpc import messages_pb2 as pb
 from statecar.grpc.framing import ACCEPTED_ENCODINGS, frame, timeout_seconds
@@ -25,12 +26,14 @@ log = logging.getLogger(__name__)
 
 METHODS = state_methods.service.methods | sidecar_methods.service.methods | health.service.methods
 
-_HEADERS = [(b"content-type", b"application/grpc"), ACCEPTED_ENCODINGS]
+_MEDIA_TYPE = b"application/grpc"
+_HEADERS = [(b"content-type", _MEDIA_TYPE), ACCEPTED_ENCODINGS]
 _START = {"type": "http.response.start", "status": 200, "headers": _HEADERS, "trailers": True}
 _END = {"type": "http.response.body"}
 _OK = {"type": "http.response.trailers", "headers": [(b"grpc-status", b"0")]}
 _EMPTY = frame(pb.Empty())
 _SERVER_FAULTS = (Code.INTERNAL, Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED)
+_READING_SECONDS = 0.3
 
 Outcome = bytes | CallFailed
 
@@ -40,21 +43,37 @@ class GrpcApp:
         self._sidecar = sidecar
         self._spans = sidecar.spans
         self._logs_calls = sidecar.config.api_logging
+        self._draining = sidecar.draining
+        self._calls = 0
+        self._last_reply_at = 0.0
         self._node_clients = node_clients.NodeClients(
             lambda scope, receive, send: self._serve(scope, receive, send, dict(scope["headers"]))
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
-        if headers.get(b"user-agent", b"").startswith(node_clients.USER_AGENT):
-            return await self._node_clients(scope, receive, send)
-        return await self._serve(scope, receive, send, headers)
+        accepted = not self._draining.is_set()
+        self._calls += accepted
+        try:
+            if headers.get(b"user-agent", b"").startswith(node_clients.USER_AGENT):
+                return await self._node_clients(scope, receive, send)
+            return await self._serve(scope, receive, send, headers)
+        finally:
+            if accepted:
+                self._calls -= 1
+                self._last_reply_at = time.monotonic()
+
+    async def drained(self) -> None:
+        """Returns once the calls from before the shutdown are answered, and clients have had time to read.
+
+        A connection that closes under a client that is still sending is reset, and loses its unread replies.
+        """
+        while self._calls or time.monotonic() < self._last_reply_at + _READING_SECONDS:
+            await asyncio.sleep(0.01)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send, headers: CallHeaders) -> None:
         path = scope["path"]
-        if scope.get("method") != "POST" or not headers.get(b"content-type", b"").startswith(
-            b"application/grpc"
-        ):
+        if scope.get("method") != "POST" or not headers.get(b"content-type", b"").startswith(_MEDIA_TYPE):
             return await _refuse_plain_http(send)
         if headers.get(b"te") != b"trailers":  # the call could run, but never be told that it had
             return await _fail(
@@ -87,6 +106,8 @@ class GrpcApp:
         if method.needs_token and not self._sidecar.accepts_token(headers.get(b"dapr-api-token", b"")):
             return CallFailed(Code.UNAUTHENTICATED, "invalid api token", "Unauthorized")
         try:
+            if self._draining.is_set() and method.needs_token:
+                raise Unavailable("the sidecar is shutting down; nothing was written")
             if b"grpc-timeout" not in headers:
                 return await self._run(method, receive, headers)
             # Most clients cancel the call at its deadline, but one that is frozen or cut off cannot.

@@ -29,10 +29,10 @@ async def list_all(sidecar: Sidecar, _request: pb.Empty, _headers: CallHeaders) 
 
 async def watch(sidecar: Sidecar, name: str) -> AsyncIterator[pb.HealthCheckResponse]:
     """Ends when the sidecar starts to stop, so that no watcher holds the shutdown up."""
-    events = [sidecar.registry.ready, sidecar.stopping]
+    events = [sidecar.registry.ready, sidecar.stopping, sidecar.draining]
     last = None
     while True:
-        stopping = sidecar.stopping.is_set()
+        stopping = _is_stopping(sidecar)
         if (health := _health(sidecar, name)) != last:
             yield (last := health)
         elif not stopping:
@@ -46,8 +46,12 @@ async def watch(sidecar: Sidecar, name: str) -> AsyncIterator[pb.HealthCheckResp
             return
 
 
+def _is_stopping(sidecar: Sidecar) -> bool:
+    return sidecar.stopping.is_set() or sidecar.draining.is_set()
+
+
 def _health(sidecar: Sidecar, name: str) -> pb.HealthCheckResponse:
     if name not in _KNOWN:
         return pb.HealthCheckResponse(status="SERVICE_UNKNOWN")
-    serving = sidecar.registry.ready.is_set() and not sidecar.stopping.is_set()
+    serving = sidecar.registry.ready.is_set() and not _is_stopping(sidecar)
     return pb.HealthCheckResponse(status="SERVING" if serving else "NOT_SERVING")

@@ -1,6 +1,7 @@
 """Serves the gRPC application on h2corn, on sockets that are already bound."""
 
 import asyncio
+import contextlib
 import socket
 
 import h2corn
@@ -16,8 +17,8 @@ _STREAM_WINDOW = 2**16 - 1
 _CONNECTION_WINDOW = 160 * _STREAM_WINDOW
 
 
-async def serve_grpc(sidecar: Sidecar, sockets: list[socket.socket], stop: asyncio.Event) -> None:
-    """Returns after `stop`, once the calls in flight have finished."""
+async def serve_grpc(sidecar: Sidecar, sockets: list[socket.socket]) -> None:
+    """Returns once the sidecar is draining and the calls in flight have finished."""
     config = sidecar.config
     options = h2corn.Config(
         bind=tuple(f"fd://{each.fileno()}" for each in sockets),
@@ -35,13 +36,16 @@ async def serve_grpc(sidecar: Sidecar, sockets: list[socket.socket], stop: async
         limit_request_fields=0,
         # A client cannot tell a connection closed for idleness from a lost write.
         timeout_keep_alive=0,
-        timeout_graceful_shutdown=config.graceful_seconds,
+        timeout_graceful_shutdown=min(config.graceful_seconds, 1),  # for the last bytes; calls drain first
     )
     # No setting turns the banner off, and it would bypass the log's level and format.
     _lib.emit_banner = lambda config, tls: None
-    server = h2corn.Server(GrpcApp(sidecar), options)
+    app = GrpcApp(sidecar)
+    server = h2corn.Server(app, options)
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(server.serve())
         await server.wait_started()
-        await stop.wait()
+        await sidecar.draining.wait()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(app.drained(), config.graceful_seconds)
         server.shutdown()

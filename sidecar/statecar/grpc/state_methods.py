@@ -111,7 +111,7 @@ async def get_actor_state(
     record = await sidecar.service.get_actor_state(
         request.actor_type, request.actor_id, request.key, _retry(headers)
     )
-    return record and pb.GetActorStateResponse(data=record.value, metadata=record_metadata(record))
+    return pb.GetActorStateResponse(data=record.value, metadata=record_metadata(record)) if record else None
 
 
 @service.add(
