@@ -205,7 +205,7 @@ class Directory:
             entry.wanted, entry.problem = edition, problem
         else:
             entry = self.entries[edition.namespace][definition.name] = Entry(edition, problem)
-        if not problem:
+        if not definition.problem:
             entry.unproven[definition.revision] = edition
             if len(entry.unproven) > REMEMBERED_EDITS:
                 del entry.unproven[min(entry.unproven)]

@@ -77,7 +77,8 @@ def judge(entry: Entry, apps: Mapping[str, int], tallies: Sequence[Tally]) -> tu
         if tally.problem:
             problems[tally.problem] += tally.sidecars
 
-    if entry.problem:
+    # A sidecar's image may have a store type or a codec that the operator's lacks.
+    if entry.problem and not serving:
         return Verdict(
             wanted.generation, "False", entry.problem.reason, entry.problem.message, sidecars, 0
         ), True

@@ -31,6 +31,12 @@ def test_only_reports_on_the_newest_definition_count(in_scope, tallies, expected
     assert (verdict.generation, verdict.sidecars) == (2, in_scope)
 
 
+def test_a_sidecar_that_serves_it_overrules_the_operators_doubt():
+    entry = Entry(WANTED, Problem("UnknownType", "use another"))
+    assert judge(entry, {"orders": 1}, [])[0].reason == "UnknownType"
+    assert judge(entry, {"orders": 1}, [tally(20, 20, None, 1)])[0].reason == "Serving"
+
+
 def test_status_keeps_the_transition_time_and_others_conditions():
     first = Verdict(1, "True", "Valid", "valid", 0, 0)
     component = {"status": first.as_status({"status": {"conditions": [{"type": "Audited"}]}}, "monday")}
