@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ import pytest
 
 from tests.sdks.builds import OVER_GRPC
 from tests.sdks.client import SdkClient
+from tests.sidecar.scraping import metric
 from tests.support.api import TOO_LARGE, ApiError, refused
 from tests.support.processes import wait_until
 from tests.support.proxy import FaultProxy
@@ -25,7 +25,7 @@ def closed_gate(gate):
 
 
 def retries(sidecar):
-    return sum(map(float, re.findall(r"^statecar_retries_total\{.*\} (\S+)$", sidecar.metrics(), re.M)))
+    return metric(sidecar, "statecar_retries")
 
 
 def wait_for_retries(sidecar):

@@ -14,6 +14,7 @@ import grpc
 import pytest
 
 from statecar.grpc import messages_pb2 as pb
+from tests.sidecar.scraping import metric
 from tests.support.api import BAD_INPUT, CONFLICT, UNAVAILABLE, HttpApi, Item, refused
 from tests.support.grpc_api import GrpcApi
 from tests.support.processes import free_port, is_listening, wait_until
@@ -144,6 +145,13 @@ def test_a_transactions_metadata_applies_where_an_operation_has_none(api, key):
     assert [bool(found.metadata) for found in api.get_bulk("memory", [key, f"{key}-own"])] == [True, False]
 
 
+def test_the_most_items_fit_in_one_message(api, key):
+    keys = [f"{key}-{number}" for number in range(10_000)]
+    api.transact("memory", [Item(each, b"1" * 200) for each in keys])
+    assert {found.value for found in api.get_bulk("memory", keys)} == {b"1" * 200}
+    api.transact("memory", [Item(each) for each in keys])
+
+
 def test_query_pages(api, key):
     api.save("sqlite", [Item(f"{key}-{n}", b'{"n":%d}' % n) for n in range(4)])
 
@@ -196,15 +204,12 @@ def test_only_health_needs_no_token(dial, guarded):
 
 
 def test_retry_options_come_in_metadata(dial, guarded):
-    def retries():
-        return sum(map(float, re.findall(r"^statecar_retries_total\{.*\} (\S+)$", guarded.metrics(), re.M)))
-
     api, retry = dial(guarded, token="right"), {"retryInterval": "1ms", "retryThreshold": 7}
     for call, argument in ((api.get, "k"), (api.save, [Item("k", b"1")]), (api.delete, Item("k"))):
-        before = retries()
+        before = metric(guarded, "statecar_retries")
         with refused(UNAVAILABLE, "STORE_UNAVAILABLE"):
             call("down", argument, retry=retry)
-        assert retries() == before + 7
+        assert metric(guarded, "statecar_retries") == before + 7
 
 
 def test_calls_are_logged_as_json_without_their_keys(dial, guarded, key):

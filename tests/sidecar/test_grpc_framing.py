@@ -77,6 +77,7 @@ def test_compressed_messages(raw, key, size, encoding, compress):
         (framed(SAVE) * 9000, {}, Code.INVALID_ARGUMENT, "exactly one"),
         (framed(SAVE[:-1]), {}, Code.INVALID_ARGUMENT, "malformed"),
         (framed(SAVE.replace(b"k", b"\xff")), {}, Code.INVALID_ARGUMENT, "UTF-8"),
+        (framed(SAVE + b"\x12\x00" * 30_000 + b"\xff"), {}, Code.INVALID_ARGUMENT, "limit of 10000 items"),
         (framed(SAVE, 2), {}, Code.INVALID_ARGUMENT, "flag"),
         (framed(SAVE, 1), {}, Code.INVALID_ARGUMENT, "no grpc-encoding"),
         (framed(SAVE, 1), GZIP, Code.INVALID_ARGUMENT, "malformed"),

@@ -8,6 +8,7 @@ from starlette.types import Receive
 
 from statecar.api.sidecar import Sidecar
 from statecar.errors import BadRequest, TooLarge
+from statecar.grpc.field_count import check_field_count
 from statecar.grpc.framing import PREFIX, inflate
 from statecar.grpc.methods import CallHeaders
 from statecar.grpc.status import CallFailed, Code
@@ -58,6 +59,7 @@ class Upload:
         else:
             self._check_whole(size)
         self._chunks.clear()
+        check_field_count(data)
         try:
             return kind.FromString(data)
         except DecodeError:
