@@ -15,7 +15,7 @@ from statecar.api.failures import describe
 from statecar.api.sidecar import Sidecar
 from statecar.errors import StateError
 from statecar.http import extra_routes, openapi, state_routes
-from statecar.http.exchange import Reply, Request, error_reply, failure_reply, path_part
+from statecar.http.exchange import SEND_AT_ONCE, Reply, Request, error_reply, failure_reply, path_part
 from statecar.http.guard import Guard
 from statecar.http.intake import TICKET
 from statecar.http.routing import Route, by_method
@@ -61,28 +61,30 @@ class SidecarApp(FastAPI):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            await self._dispatch(scope, receive, send)
+            headers = dict(scope["headers"])
+            if refusal := self._guard.refusal(scope["path"], headers):
+                return await refusal.send(send)
+            for pattern, route in self._routes.get(scope["method"], ()):
+                if match := pattern.fullmatch(scope["raw_path"]):
+                    answer = self._answer(route, match, scope, receive, headers)
+                    break
+            else:
+                return await super().__call__(scope, receive, send)
+
+            if self._spans:
+                reply = await _traced(answer, self._spans, f"{scope['method']} {route.path}", headers)
+            else:
+                reply = await answer
+                if b"traceparent" in headers and is_traceparent(headers[b"traceparent"]):
+                    reply.headers.append((b"traceparent", headers[b"traceparent"]))
+            if self._logs_calls:  # the template, as a key may be personal data
+                log.info("HTTP API called: %s %s %d", scope["method"], route.path, reply.status)
+            # A reply to a web page has to pass the CORS middleware.
+            if type(reply) is not Reply or b"origin" in headers or not scope[SEND_AT_ONCE](reply):
+                await reply.send(send)
         finally:
             if TICKET in scope:
                 scope[TICKET].release()
-
-    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = dict(scope["headers"])
-        if refusal := self._guard.refusal(scope["path"], headers):
-            return await refusal.send(send)
-        for pattern, route in self._routes.get(scope["method"], ()):
-            if match := pattern.fullmatch(scope["raw_path"]):
-                answer = self._answer(route, match, scope, receive, headers)
-                if self._spans:
-                    reply = await _traced(answer, self._spans, f"{scope['method']} {route.path}", headers)
-                else:
-                    reply = await answer
-                    if b"traceparent" in headers and is_traceparent(headers[b"traceparent"]):
-                        reply.headers.append((b"traceparent", headers[b"traceparent"]))
-                if self._logs_calls:  # the template, as a key may be personal data
-                    log.info("HTTP API called: %s %s %d", scope["method"], route.path, reply.status)
-                return await reply.send(send)
-        return await super().__call__(scope, receive, send)
 
     async def _answer(
         self,
@@ -95,7 +97,8 @@ class SidecarApp(FastAPI):
         try:
             request = Request(scope, receive, headers, self._sidecar)
             caller_left.set(request.disconnected)
-            return await route.handler(self._sidecar, request, *map(path_part, match.groups()))
+            decode = path_part if b"%" in scope["raw_path"] else bytes.decode
+            return await route.handler(self._sidecar, request, *map(decode, match.groups()))
         except StateError as error:
             return failure_reply(describe(error, route.error_code))
 

@@ -18,6 +18,8 @@ from statecar.state.retries import RetryPolicy, request_policy
 
 Headers = list[tuple[bytes, bytes]]
 
+SEND_AT_ONCE = "statecar.send_at_once"
+"""The scope's key for a quicker way to send a whole `Reply`."""
 JSON = (b"content-type", b"application/json")
 _NO_PARAMETERS: Mapping[str, str] = {}
 

@@ -1,19 +1,19 @@
 """uvicorn's HTTP protocol, with a limit on headers and a fix for clients that offer HTTP/2."""
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from statecar.http.exchange import error_reply
+from statecar.http.lean import LeanProtocol
 
 
-class SidecarProtocol(HttpToolsProtocol):
+class SidecarProtocol(LeanProtocol):
     max_header_bytes: int
     _unparsed_bytes = 0
     """Received since the last head, piece of a body or request ended."""
     _head_to_replay = b""
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
         self._unparsed_bytes += len(data)
         try:
             self.parser.feed_data(data)
@@ -26,15 +26,16 @@ class SidecarProtocol(HttpToolsProtocol):
             if not self.transport.is_closing():
                 self._refuse(400, f"this is not a valid HTTP/1.1 request: {error}")
         else:
-            self._check_head(self._unparsed_bytes)  # httptools buffers an endless header or trailer
+            if self._unparsed_bytes > self.max_header_bytes:  # httptools buffers an endless header or trailer
+                self._refuse_long_head()
 
     def on_headers_complete(self) -> None:
         self._unparsed_bytes = 0
         size = len(self.url)
         for name, value in self.headers:
             size += len(name) + len(value)
-        self._check_head(size)
-        if self.transport.is_closing():
+        if size > self.max_header_bytes:
+            self._refuse_long_head()
             raise httptools.HttpParserError
         if self.parser.should_upgrade() and self.parser.get_method() != b"CONNECT":
             # Java's HttpClient offers h2c by default. The parser skips the body of such a request, so it
@@ -57,9 +58,8 @@ class SidecarProtocol(HttpToolsProtocol):
         if not self._head_to_replay:
             super().on_message_complete()
 
-    def _check_head(self, size: int) -> None:
-        if size > self.max_header_bytes:
-            self._refuse(431, f"the URL and headers are over the size limit of {self.max_header_bytes} bytes")
+    def _refuse_long_head(self) -> None:
+        self._refuse(431, f"the URL and headers are over the size limit of {self.max_header_bytes} bytes")
 
     def _refuse(self, status: int, message: str) -> None:
         body = error_reply(status, "ERR_MALFORMED_REQUEST", message).body

@@ -14,9 +14,6 @@ from statecar.http.intake import TICKET, ticket_for
 from statecar.http.protocol import SidecarProtocol
 from statecar.state.admission import SMALL_BODY_BYTES, Admission
 
-# A client cannot tell a connection closed for idleness from a lost write, so idle ones stay open.
-_KEEP_ALIVE_SECONDS = 7 * 86400
-
 
 class _AdmittingProtocol(SidecarProtocol):
     """Admits a large body as its first bytes arrive.
@@ -75,7 +72,6 @@ async def serve_http(app: ASGIApp, sockets: list[socket.socket], config: Config,
         proxy_headers=False,
         server_header=False,
         date_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=math.ceil(config.graceful_seconds),
     )
     await _Server(options, stop).serve(sockets)

@@ -13,6 +13,7 @@ MAX_KEY_BYTES = 4096
 MAX_ITEMS = 10_000
 MAX_NESTING = 128
 
+_TOO_DEEP = MAX_NESTING + 1
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
@@ -29,7 +30,11 @@ def check_reply_size(size: int) -> None:
 
 def check_nesting(json_text: bytes) -> None:
     """Linear in the text's length, and done before any parser recurses into it."""
-    if json_text.count(b"[") + json_text.count(b"{") <= MAX_NESTING:
+    # `replace` finds a rare byte many times faster than `count` does.
+    if (
+        len(json_text) - len(json_text.replace(b"[", b"", _TOO_DEEP).replace(b"{", b"", _TOO_DEEP))
+        <= MAX_NESTING
+    ):
         return
     structure = json_text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
