@@ -37,6 +37,8 @@ class Watches:
         self._readable_since: dict[str, float] = {}
         self._home = asyncio.get_running_loop()
         self._relisted = asyncio.Event()
+        self._stop = threading.Event()
+        self._watchers: set[asyncio.Task[Any]] = set()
 
     @property
     def silence(self) -> float:
@@ -67,11 +69,12 @@ class Watches:
     async def run(self) -> None:
         # On the main thread kopf takes the signals, and on its way out it cancels every task on its loop.
         # A thread of its own spares ours, and keeps a relist of many Secrets out of admission's queue.
-        stop = threading.Event()
+        # It is a daemon, as kopf never ends if it stops just as it opens a watch.
+        threading.Thread(target=asyncio.run, args=(self._kopf(),), daemon=True).start()
         try:
-            await together(asyncio.to_thread(asyncio.run, self._kopf(stop)), self._keep_resyncing())
+            await together(asyncio.to_thread(self._stop.wait), self._keep_resyncing())
         finally:
-            stop.set()
+            self._stop.set()
         raise RuntimeError("kopf has stopped")
 
     async def _keep_resyncing(self) -> None:
@@ -107,7 +110,7 @@ class Watches:
             if scope in ("", caller.namespace) and caller.uid not in present:
                 self._streams.revoke(caller.uid)
 
-    async def _kopf(self, stop: threading.Event) -> None:
+    async def _kopf(self) -> None:
         """Event handlers only: the other kinds put finalizers, or whole objects, on what they watch."""
         registry = kopf.OperatorRegistry()
         home = self._home
@@ -137,21 +140,25 @@ class Watches:
 
         try:
             await kopf.operator(
-                stop_flag=stop,
+                stop_flag=self._stop,
                 registry=registry,
                 settings=_kopf_settings(),
                 standalone=True,
                 clusterwide=not self._config.namespaces,
                 namespaces=self._config.namespaces,
             )
+        except Exception:
+            log.exception("a watch has failed")
         finally:
-            stop.set()  # a thread of kopf's waits for it, and would keep a failure from ever surfacing
+            self._stop.set()
 
     async def _shape_watch(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         """Asks for Secrets and pods without their content, and notes each watch that is renewed."""
         watching = "watch" in request.url.query
+        if request.url.name in _WATCHED and (watcher := asyncio.current_task()):
+            self._stop_with(watcher)
         if request.url.name in ("secrets", "pods"):
             request.headers["Accept"] = METADATA if watching else METADATA_LIST
         response = await send(request)
@@ -161,6 +168,12 @@ class Watches:
             # kopf lists after a gap in its watch, and says nothing of what was deleted in that gap.
             self._home.call_soon_threadsafe(self._relisted.set)
         return response
+
+    def _stop_with(self, watcher: asyncio.Task[Any]) -> None:
+        """A watcher ends only by failing, and kopf may then hang with the rest of its watches dead."""
+        if watcher not in self._watchers:
+            self._watchers.add(watcher)
+            watcher.add_done_callback(lambda _: self._stop.set())
 
 
 def _object(event: kopf.RawEvent) -> Manifest:
