@@ -1,14 +1,27 @@
 import asyncio
+import os
+import signal
 
 import pytest
 
-from statecar.errors import BadRequest, CredentialsRefused, IllegalKey, Misconfigured, Throttled, TooLarge
+from statecar.errors import (
+    BadRequest,
+    CredentialsRefused,
+    IllegalKey,
+    Misconfigured,
+    OutcomeUnknown,
+    Throttled,
+    TooLarge,
+    Unavailable,
+)
+from statecar.stores.base import Write
 from statecar.testing.conformance import StoreConformance
 from statecar.testing.harness import Harness, eventually, open_client
 from statecar.testing.suite import conflicts
 from tests.stores import database_checks as checks
 from tests.stores.servers.mysql import MariaDbServer
 from tests.stores.wire_checks import LostReplies, refusal
+from tests.support.processes import wait_until
 
 DAPRS_TABLE = """CREATE TABLE dapr_state_store.{} (id VARCHAR(255) NOT NULL PRIMARY KEY, value JSON NOT NULL,
     isbinary BOOLEAN NOT NULL, eTag VARCHAR(36) NOT NULL, expiredate TIMESTAMP NULL)"""
@@ -142,3 +155,44 @@ async def test_a_server_with_no_tls_small_packets_and_other_quoting(tmp_path):
             keys = [f"\\'%s{n:0240}" for n in range(300)]
             await client.save(keys[0], b'"\\\\\'"')
             assert await asyncio.gather(*map(client.value, keys)) == [b'"\\\\\'"'] + [None] * 299
+
+
+async def test_strong_writes_need_the_semi_synchronous_replica(tmp_path):
+    with (
+        MariaDbServer(tmp_path, "--log-bin=log", "--server-id=1", tls=False) as primary,
+        MariaDbServer(tmp_path, "--rpl-semi-sync-slave-enabled", "--server-id=2", tls=False) as replica,
+    ):
+        primary.sql("CREATE USER copier IDENTIFIED BY 'secret'")
+        primary.sql("GRANT REPLICATION SLAVE ON *.* TO copier")
+        log, position, *_ = primary.sql("SHOW MASTER STATUS")[0]
+        async with open_client(harness_for(primary), "app") as client:
+            driver, strong = client.store.driver, Write("app||k", b"1", strong=True)
+            await driver.save(strong, b"1")
+
+            primary.sql(
+                "SET GLOBAL rpl_semi_sync_master_enabled = 1, GLOBAL rpl_semi_sync_master_timeout = 60000"
+            )
+            await driver.ping()
+            with pytest.raises(Unavailable, match="no quorum"):
+                await driver.delete(Write("app||k", None, strong=True))
+            with pytest.raises(Unavailable, match="no quorum"):
+                await driver.transact([Write("app||k", None), Write("app||other", b"1", strong=True)])
+            assert await client.value("k") == b"1"
+
+            replica.sql(
+                f"CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {primary.port}, "
+                "MASTER_USER = 'copier', MASTER_PASSWORD = 'secret', "
+                f"MASTER_LOG_FILE = '{log}', MASTER_LOG_POS = {position}"
+            )
+            replica.sql("START SLAVE")
+            wait_until(lambda: primary.sql("SHOW STATUS LIKE 'Rpl_semi_sync_master_clients'")[0][1] == "1")
+            await driver.save(strong, b"1")
+
+            primary.sql("SET GLOBAL rpl_semi_sync_master_timeout = 100")
+            replica.process.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, replica.process.pid, os.WSTOPPED)
+            with pytest.raises(OutcomeUnknown, match="no quorum"):
+                await driver.save(strong, b"1")
+            with pytest.raises(Unavailable, match="no quorum"):
+                await driver.save(strong, b"1")
+            await client.save("k", b"2")

@@ -58,6 +58,10 @@ class Session(ABC):
     async def purge(self) -> int:
         """Deletes up to `PURGE_ROWS` expired rows, and says how many."""
 
+    async def quorum_fault(self) -> str | None:
+        """Why commits are not reaching the replicas, on a server that reports success all the same."""
+        return None
+
 
 SessionT = TypeVar("SessionT", bound=Session)
 
@@ -180,11 +184,12 @@ class SqlDriver(Driver[SettingsT], Generic[SettingsT, SessionT]):
                 return [BatchRefused() for _ in keys]
 
     async def _write_one(self, write: Write) -> str:
-        async with self.session(OutcomeUnknown) as session:
+        async with self.session(OutcomeUnknown) as session, _with_quorum(session, write.strong):
             return await _apply(session, write)
 
     async def _write_all(self, writes: Sequence[Write]) -> None:
-        async with self.session() as session:
+        strong = any(write.strong for write in writes)
+        async with self.session() as session, _with_quorum(session, strong):
             await session.execute("BEGIN")
             try:
                 # Every sidecar locks rows in the same order, so two transactions cannot deadlock.
@@ -218,6 +223,21 @@ class SqlDriver(Driver[SettingsT], Generic[SettingsT, SessionT]):
         task = asyncio.create_task(session.close())
         self._closing.add(task)
         task.add_done_callback(self._closing.discard)
+
+
+@contextlib.asynccontextmanager
+async def _with_quorum(session: Session, strong: bool) -> AsyncIterator[None]:
+    async def check(kind: type[StateError]) -> None:
+        try:
+            fault = await session.quorum_fault() if strong else None
+        except (ReplyLost, StateError) as error:
+            fault = f"the replicas' state could not be read: {error}"
+        if fault:
+            raise kind(f"no quorum for a strong write: {fault}")
+
+    await check(Unavailable)
+    yield
+    await check(OutcomeUnknown)
 
 
 async def _apply(session: Session, write: Write) -> str:

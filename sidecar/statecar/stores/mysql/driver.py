@@ -48,6 +48,15 @@ class MySqlDriver(SqlDriver[MySqlSettings, MySqlSession]):
             layout.parses_json = columns["value"][0] == "json"
             layout.has_exact_keys = columns["id"][1] in ("utf8mb4_nopad_bin", "utf8mb4_0900_bin")
             await session.read([""])
+            await self._learn_replication(session)
+
+    async def ping(self) -> None:
+        await super().ping()
+        async with self.session() as session:
+            await self._learn_replication(session)
+
+    async def _learn_replication(self, session: MySqlSession) -> None:
+        self._layout.is_semi_synchronous = (await session.semi_sync("VARIABLES")).get("enabled") == "ON"
 
     async def _columns(self, session: MySqlSession) -> dict[str, tuple[str, str | None]]:
         """The type and collation of each."""

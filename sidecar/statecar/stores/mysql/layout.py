@@ -42,6 +42,7 @@ class Layout:
     """This server's collation that tells every two keys apart, by case and by trailing spaces too."""
     has_exact_keys: bool = True
     max_packet_bytes: int = 2**30
+    is_semi_synchronous: bool = False
 
     @property
     def key_column(self) -> str:

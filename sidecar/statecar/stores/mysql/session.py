@@ -1,6 +1,7 @@
 """One connection."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -167,6 +168,22 @@ class MySqlSession(Session):
     async def purge(self) -> int:
         await self.fetch(f"DELETE FROM {self._layout.table} WHERE expiredate <= NOW(6) LIMIT {PURGE_ROWS}")
         return int(self._connection.affected_rows())
+
+    async def quorum_fault(self) -> str | None:
+        """After its timeout, a semi-synchronous server commits alone until a replica has caught up."""
+        if not self._layout.is_semi_synchronous:
+            return None
+        status = await self.semi_sync("STATUS")
+        if status.get("status") == "ON" and status.get("clients") != "0":
+            return None
+        self._spoiled = True  # a new connection may find a new primary
+        return "no semi-synchronous replica of MySQL is keeping up"
+
+    async def semi_sync(self, kind: str) -> dict[str, str]:
+        """The primary's `STATUS` or `VARIABLES`, by the part of the name that all servers share."""
+        rows = await self.fetch(f"SHOW GLOBAL {kind} LIKE %(pattern)s", pattern="rpl_semi_sync_%")
+        names = ((re.fullmatch("rpl_semi_sync_(?:master|source)_(.*)", name.lower()), v) for name, v in rows)
+        return {name[1]: value for name, value in names if name}
 
     def _literal(self, value: str | int | tuple[str, ...] | None) -> str:
         if isinstance(value, tuple):
