@@ -273,3 +273,18 @@ async def test_only_strong_writes_wait_for_a_standby(tmp_path):
             await client.save("eventual", b"1")
             await asyncio.to_thread(server.stop)
             assert [type(outcome) for outcome in await writes] == [OutcomeUnknown] * 4
+
+
+async def test_a_statement_of_unknown_completion_is_not_sent_again(harness, direct):
+    async with open_client(harness, "app", tablePrefix="unsure_") as client:
+        await direct.execute(
+            """CREATE SEQUENCE attempts;
+            CREATE FUNCTION unsure() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                PERFORM nextval('attempts');
+                RAISE statement_completion_unknown;
+            END $$;
+            CREATE TRIGGER unsure BEFORE INSERT ON unsure_state EXECUTE FUNCTION unsure()"""
+        )
+        with pytest.raises(OutcomeUnknown):
+            await client.save("k", b"1", concurrency="first-write")
+        assert await direct.fetchval("SELECT last_value FROM attempts") == 1

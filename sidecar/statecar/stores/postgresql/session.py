@@ -19,7 +19,7 @@ from statecar.stores.postgresql.layout import Layout, WriteStatements, packed
 from statecar.stores.sql import ReplyLost, Session, like_prefix
 
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
-_READ_ONLY = "25006"
+_READ_ONLY, _COMPLETION_UNKNOWN = "25006", "40003"
 _BY_CLASS: dict[str, type[StateError]] = {
     **dict.fromkeys(("22", "54"), BadRequest),
     **dict.fromkeys(("25", "55", "57"), Unavailable),
@@ -132,6 +132,8 @@ class PostgresSession(Session):
         if code.startswith(("08", "57P")) or getattr(error, "severity_en", None) in ("FATAL", "PANIC"):
             self._spoiled = True
             return ReplyLost(f"the connection to PostgreSQL was lost: {error}")
+        if code == _COMPLETION_UNKNOWN:  # unlike the rest of its class, it is no rollback
+            return ReplyLost("PostgreSQL cannot tell whether the statement took effect")
         self._spoiled = code == _READ_ONLY  # after a failover, a new connection finds the new primary
         # The detail is left out, as it can quote a value.
         return _BY_CLASS.get(code[:2], StoreFailure)(f"PostgreSQL: {getattr(error, 'message', code)}")
