@@ -84,7 +84,11 @@ class EntraSettings:
         "azureCertificatePassword", "spnCertificatePassword", default="", secret=True
     )
     cloud: AzureCloud = setting(  # noqa: RUF009
-        "azureEnvironment", "azureCloud", default=_AZURE_CLOUDS["azurepublic"], parse=_azure_cloud
+        "azureEnvironment",
+        "azureCloud",
+        default=_AZURE_CLOUDS["azurepublic"],
+        parse=_azure_cloud,
+        locates=True,
     )
     auth_methods: tuple[str, ...] = setting(
         "azureAuthMethods",

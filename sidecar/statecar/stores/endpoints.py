@@ -64,3 +64,15 @@ class Certificates:
                         "metadata clientCert and clientKey must be PEM text of one pair, with no passphrase"
                     ) from None
         return context
+
+
+@dataclass(frozen=True, kw_only=True)
+class Login(Certificates):
+    username: str | None = setting("username", default=None)
+    password: str | None = setting("password", default=None, secret=True)
+    tls: bool = setting("enableTLS", default=False, parse=text.boolean)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.username) != bool(self.password):
+            raise Misconfigured("give both username and password, or neither")

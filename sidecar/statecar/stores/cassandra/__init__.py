@@ -2,9 +2,8 @@ import functools
 from dataclasses import dataclass
 
 from statecar import text
-from statecar.errors import Misconfigured
 from statecar.stores.common import sql_name
-from statecar.stores.endpoints import Address, Certificates, addresses, positive_integer
+from statecar.stores.endpoints import Address, Login, addresses, positive_integer
 from statecar.stores.settings import setting
 from statecar.stores.spec import Capabilities, StoreSpec
 
@@ -25,13 +24,11 @@ def _name(written: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CassandraSettings(Certificates):
+class CassandraSettings(Login):
     hosts: tuple[Address, ...] = setting(
         "hosts", parse=functools.partial(addresses, default_port=0), locates=True
     )
     port: int = setting("port", default=9042, parse=positive_integer, locates=True)
-    username: str | None = setting("username", default=None)
-    password: str | None = setting("password", default=None, secret=True)
     keyspace: str = setting("keyspace", default="dapr", parse=_name, locates=True)
     table: str = setting("table", default="items", parse=_name, locates=True)
     replication_factor: int = setting("replicationFactor", default=1, parse=positive_integer)
@@ -42,13 +39,13 @@ class CassandraSettings(Certificates):
         default="SERIAL",
         parse=functools.partial(_level, levels=("SERIAL", "LOCAL_SERIAL")),
     )
-    tls: bool = setting("enableHostVerification", "enableTLS", default=False, parse=text.boolean)
+    # Not an alias: a `false` that is left over from Dapr's manifest must not beat `enableTLS`.
+    verify_host: bool = setting("enableHostVerification", default=False, parse=text.boolean)
     tls_server_name: str | None = setting("tlsServerName", default=None)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if bool(self.username) != bool(self.password):
-            raise Misconfigured("give both username and password, or neither")
+    @property
+    def uses_tls(self) -> bool:
+        return self.verify_host or self.tls
 
 
 SPECS = (

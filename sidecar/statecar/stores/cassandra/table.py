@@ -90,7 +90,7 @@ class Table:
 
 
 def _cluster(settings: CassandraSettings) -> Cluster:
-    tls = settings.tls_context(settings.tls)
+    tls = settings.tls_context(settings.uses_tls)
     server_name = settings.tls_server_name or _only_name(settings)
     profile = ExecutionProfile(
         TokenAwarePolicy(DCAwareRoundRobinPolicy()),

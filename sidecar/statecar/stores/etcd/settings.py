@@ -30,7 +30,7 @@ class EtcdSettings:
         "endpoints", parse=_endpoints, locates=lambda parsed: frozenset(address for address, _ in parsed)
     )
     path: str = setting("keyPrefixPath", default="", locates=True)
-    tls_enabled: bool = setting("tlsEnable", default=False, parse=text.boolean)
+    tls_enabled: bool | None = setting("tlsEnable", default=None, parse=text.boolean)
     ca: str = setting("ca", default="")
     cert: str = setting("cert", default="")
     key: str = setting("key", default="", secret=True)
@@ -49,4 +49,5 @@ class EtcdSettings:
 
     @property
     def uses_tls(self) -> bool:
-        return self.tls_enabled or any(https for _, https in self.endpoints)
+        wanted = bool(self.ca or self.cert) if self.tls_enabled is None else self.tls_enabled
+        return wanted or any(https for _, https in self.endpoints)

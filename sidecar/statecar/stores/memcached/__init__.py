@@ -2,8 +2,7 @@ import functools
 from dataclasses import dataclass, replace
 
 from statecar import text
-from statecar.errors import Misconfigured
-from statecar.stores.endpoints import Address, Certificates, addresses
+from statecar.stores.endpoints import Address, Login, addresses
 from statecar.stores.settings import setting
 from statecar.stores.spec import Capabilities, StoreSpec
 
@@ -23,20 +22,12 @@ def _item_size(written: str) -> int:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MemcachedSettings(Certificates):
+class MemcachedSettings(Login):
     hosts: tuple[Address, ...] = setting(
         "hosts", parse=functools.partial(addresses, default_port=11211), locates=True
     )
     timeout: float = setting("timeout", default=1.0, parse=_timeout)
     max_item_size: int = setting("maxItemSize", default=2**20, parse=_item_size)
-    username: str | None = setting("username", default=None)
-    password: str | None = setting("password", default=None, secret=True)
-    tls: bool = setting("enableTLS", default=False, parse=text.boolean)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if bool(self.username) != bool(self.password):
-            raise Misconfigured("give both username and password, or neither")
 
 
 SPECS = (

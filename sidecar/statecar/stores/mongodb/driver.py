@@ -1,10 +1,11 @@
 import asyncio
 import contextlib
+import re
 from collections.abc import Callable, Coroutine, Sequence
 from itertools import product
 from typing import Any, TypeVar
 
-from pymongo import AsyncMongoClient, ReadPreference, WriteConcern, errors
+from pymongo import AsyncMongoClient, ReadPreference, WriteConcern, errors, uri_parser
 from pymongo.read_concern import ReadConcern
 
 from statecar.errors import (
@@ -171,9 +172,17 @@ class MongoDriver(Driver[MongoSettings]):
         }
         unset = {name: value for name, value in defaults.items() if f"{name.lower()}=" not in uri.lower()}
         try:
+            _check_tls_options(uri)
             return AsyncMongoClient(uri, retryWrites=False, retryReads=False, **unset)
         except (errors.PyMongoError, ValueError, OSError) as error:
             raise Misconfigured(f"check MongoDB's address, options and files: {error}") from None
+
+
+def _check_tls_options(uri: str) -> None:
+    """The client only warns of an option that it cannot use, and then connects in plain text."""
+    for option in re.split("[&;]", uri.partition("?")[2]):
+        if re.search("ssl|tls", option.partition("=")[0], re.IGNORECASE):
+            uri_parser.split_options(option, warn=False)
 
 
 async def _within(seconds: float | None, call: Coroutine[Any, Any, T]) -> T:

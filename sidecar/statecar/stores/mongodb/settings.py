@@ -8,6 +8,7 @@ from statecar.stores.settings import setting
 
 _URI = re.compile(r"mongodb(?:\+srv)?://(?:[^:/@]*(?::([^/@]*))?@)?([^/?@]+)(?:/[^?@]*)?(?:\?.*)?")
 _SECRET_OPTION = re.compile(r"(?:password|authMechanismProperties)=([^&]+)", re.IGNORECASE)
+_TLS_ON = re.compile(r"^mongodb\+srv:|\b(?:tls|ssl)=true", re.IGNORECASE)
 _READ_CONCERNS = ("local", "majority", "available", "linearizable", "snapshot")
 
 
@@ -63,6 +64,8 @@ class MongoSettings:
 
     def __post_init__(self) -> None:
         if self.connection:
+            if _TLS_ON.search(self.params) and not _TLS_ON.search(self.connection):
+                raise Misconfigured("connectionString replaces params, so put tls=true into it")
             return
         if not (self.host or self.server):
             raise Misconfigured("add connectionString, host or server to spec.metadata", "MissingField")

@@ -53,9 +53,9 @@ async def connect(settings: MySqlSettings) -> Connection:
         password=dsn.password.encode().decode("latin-1"),  # it sends Latin-1, and servers expect UTF-8
         charset="utf8mb4",
         autocommit=None,
-        ssl=None if dsn.tls == "false" else await asyncio.to_thread(_tls_context, settings),
+        ssl=None if settings.tls == "false" else await asyncio.to_thread(_tls_context, settings),
     )
-    connection.needs_tls = dsn.tls not in ("false", "preferred")
+    connection.needs_tls = settings.tls not in ("false", "preferred")
     try:
         async with asyncio.timeout(dsn.connect_timeout):
             await connection.log_in()
@@ -74,7 +74,7 @@ def _tls_context(settings: MySqlSettings) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=settings.pem_path or None)
     except OSError as error:
         raise Misconfigured(f"metadata pemPath must name a PEM file: {error}") from None
-    if settings.dsn.tls in ("skip-verify", "preferred"):
+    if settings.tls in ("skip-verify", "preferred"):
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
 

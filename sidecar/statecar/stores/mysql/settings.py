@@ -12,7 +12,7 @@ from statecar.stores.settings import setting
 # As in Go's driver, the password runs to the last @ and is not escaped.
 _DSN = re.compile(
     r"(?:(?P<user>[^:]*)(?::(?P<password>.*))?@)?(?:(?P<network>tcp[46]?|unix)(?:\((?P<address>[^()]*)\))?)?"
-    r"/[^/?@]*(?:\?(?P<options>[^/]*))?",
+    r"/(?P<database>[^/?@]*)(?:\?(?P<options>[^/]*))?",
     re.DOTALL,
 )
 _TLS_MODES = ("false", "true", "custom", "skip-verify", "preferred")
@@ -23,22 +23,26 @@ class Dsn(NamedTuple):
     password: str
     address: Address | str
     """Text is the path of a Unix socket."""
-    tls: str
+    tls: str | None
     connect_timeout: float
+    database: str
 
 
 def _dsn(written: str) -> Dsn:
     if not (dsn := _DSN.fullmatch(written.strip())):
         raise ValueError("must look like user:password@tcp(host:3306)/?options")
     options = dict(parse_qsl(dsn["options"] or ""))
-    tls = {"0": "false", "1": "true"}.get(mode := options.get("tls", "false").lower(), mode)
-    if tls not in _TLS_MODES:
+    if any(re.search("ssl|tls", name, re.IGNORECASE) for name in options.keys() - {"tls"}):
+        raise ValueError("must ask for TLS with the option tls alone, as in ?tls=true")
+    tls = {"0": "false", "1": "true"}.get(mode := options.get("tls", "").lower(), mode) or None
+    if tls and tls not in _TLS_MODES:
         raise ValueError(f"must have a tls option that is one of {', '.join(_TLS_MODES)}")
     address = (
         dsn["address"] if dsn["network"] == "unix" else addresses(dsn["address"] or "127.0.0.1", 3306)[0]
     )
     timeout = text.positive_duration(options.get("timeout", "5s"))
-    return Dsn(dsn["user"] or "", dsn["password"] or "", address or "/tmp/mysql.sock", tls, timeout)
+    login = dsn["user"] or "", dsn["password"] or ""
+    return Dsn(*login, address or "/tmp/mysql.sock", tls, timeout, dsn["database"])
 
 
 def _password(written: str) -> tuple[str, ...]:
@@ -59,3 +63,9 @@ class MySqlSettings:
     def __post_init__(self) -> None:
         if self.dsn.tls == "custom" and not self.pem_path:
             raise Misconfigured("tls=custom needs pemPath, the path of the CA's certificate", "MissingField")
+        if self.dsn.database not in ("", self.schema):
+            raise Misconfigured("connectionString names a database: move that name to schemaName")
+
+    @property
+    def tls(self) -> str:
+        return self.dsn.tls or ("true" if self.pem_path else "false")

@@ -50,7 +50,8 @@ def _from_keywords(written: str) -> Options:
 
 
 def _place(options: Options | None) -> Hashable:
-    return tuple((options or {}).get(name) for name in ("host", "port", "dbname", "search_path", "options"))
+    names = ("host", "hostaddr", "service", "port", "dbname", "search_path", "options")
+    return tuple((options or {}).get(name) for name in names)
 
 
 def _passwords(written: str) -> tuple[str, ...]:

@@ -3,8 +3,7 @@ import posixpath
 from dataclasses import dataclass, replace
 
 from statecar import text
-from statecar.errors import Misconfigured
-from statecar.stores.endpoints import Address, Certificates, addresses
+from statecar.stores.endpoints import Address, Login, addresses
 from statecar.stores.settings import setting
 from statecar.stores.spec import Capabilities, StoreSpec
 
@@ -23,21 +22,13 @@ def _buffer_size(written: str) -> int:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ZooKeeperSettings(Certificates):
+class ZooKeeperSettings(Login):
     servers: tuple[Address, ...] = setting(
         "servers", parse=functools.partial(addresses, default_port=2181), locates=True
     )
     session_timeout: float = setting("sessionTimeout", default=10.0, parse=text.positive_duration)
     root: str = setting("keyPrefixPath", default="/dapr", parse=_root, locates=True)
     buffer_size: int = setting("maxBufferSize", default=_DEFAULT_BUFFER, parse=_buffer_size)
-    username: str | None = setting("username", default=None)
-    password: str | None = setting("password", default=None, secret=True)
-    tls: bool = setting("enableTLS", default=False, parse=text.boolean)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if bool(self.username) != bool(self.password):
-            raise Misconfigured("give both username and password, or neither")
 
 
 SPECS = (
