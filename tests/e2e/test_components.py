@@ -83,37 +83,6 @@ def test_unrelated_changes_open_no_connection_and_write_no_status(shop, apps):
     assert len(shop.events()) == events
 
 
-def test_a_bad_edit_leaves_old_and_new_pods_on_the_last_good_store(shop, apps):
-    good = shop.cluster.find("components", shop.namespace, "statestore")
-    assert apps[0].save("kept", 7) == 204
-    shop.edit(redis_spec(host="no-such-service:6379"))
-    assert "no-such-service" in shop.status("Unreachable", serving=0)["message"]
-    [late] = shop.start("late")
-    assert [app.get("kept") for app in (*apps, late)] == [(200, "7")] * 3
-    assert late.load()["failures"] == []
-
-    _, status = plugin("status", "-n", shop.namespace)
-    stores = {
-        pod["name"]: store
-        for pod in status["pods"]
-        for store in pod["stores"]
-        if store["name"] == "statestore"
-    }
-    generation = good["metadata"]["generation"]
-    assert {
-        name: (store["servingGeneration"], store["wantedGeneration"]) for name, store in stores.items()
-    } == (dict.fromkeys(("one", "two", "late"), (generation, generation + 1)))
-    code, report = plugin("check")
-    [failure] = [finding for finding in report["findings"] if finding["result"] == "failed"]
-    assert (code, failure["message"]) == (1, "components/statestore is not Ready: Unreachable")
-    assert [event["type"] for event in shop.events() if event["reason"] == "Unreachable"] == ["Warning"]
-
-    shop.cluster.delete("pods", shop.namespace, "late")
-    eventually(lambda: not shop.cluster.find("pods", shop.namespace, "late"), "the pod ending")
-    shop.edit(good["spec"])
-    shop.status("Serving", sidecars=2, serving=2)
-
-
 def test_once_one_sidecar_has_moved_the_others_leave_the_old_place(shop, apps):
     shop.add("moving", redis_spec())
     shop.status("Serving", "moving", serving=2)
@@ -182,6 +151,36 @@ def test_a_resiliency_reaches_the_sidecar(shop, apps):
     eventually(
         lambda: "neverDefined" in shop.cluster.log(shop.namespace, "one", "daprd"), "the sidecar's warning"
     )
+
+
+def test_a_bad_edit_leaves_old_and_new_pods_on_the_last_good_store(shop, apps):
+    good = shop.cluster.find("components", shop.namespace, "statestore")
+    assert apps[0].save("kept", 7) == 204
+    shop.edit(redis_spec(host="no-such-service:6379"))
+    assert "no-such-service" in shop.status("Unreachable", serving=0)["message"]
+    [late] = shop.start("late")
+    assert [app.get("kept") for app in (*apps, late)] == [(200, "7")] * 3
+    assert late.load()["failures"] == []
+
+    _, status = plugin("status", "-n", shop.namespace)
+    stores = {
+        pod["name"]: store
+        for pod in status["pods"]
+        for store in pod["stores"]
+        if store["name"] == "statestore"
+    }
+    generation = good["metadata"]["generation"]
+    assert {
+        name: (store["servingGeneration"], store["wantedGeneration"]) for name, store in stores.items()
+    } == (dict.fromkeys(("one", "two", "late"), (generation, generation + 1)))
+    code, report = plugin("check")
+    [failure] = [finding for finding in report["findings"] if finding["result"] == "failed"]
+    assert (code, failure["message"]) == (1, "components/statestore is not Ready: Unreachable")
+    assert [event["type"] for event in shop.events() if event["reason"] == "Unreachable"] == ["Warning"]
+
+    shop.edit(good["spec"])
+    shop.status("Serving", sidecars=3, serving=3)
+    shop.cluster.delete("pods", shop.namespace, "late")
 
 
 def test_no_secret_shows(shop, apps):

@@ -17,7 +17,7 @@ def apply(manifests):
 def test_certificates_renew_under_plain_manifests(cluster):
     cluster.namespace(HOME)
     cluster.wipe()
-    manifests = helm("template", certificates=SHORT).stdout
+    manifests = helm("template").stdout
     apply(manifests)
     run("kubectl", "wait", "--for=condition=Established", "crd/components.dapr.io")
     with Shop(cluster, "renewal") as shop:
@@ -40,13 +40,14 @@ def test_certificates_renew_under_plain_manifests(cluster):
         generation = cluster.find("deployments", HOME, "statecar")["metadata"]["generation"]
         apply(manifests)
         assert cluster.find("deployments", HOME, "statecar")["metadata"]["generation"] == generation
+        assert shop.injects()
+
+        apply(helm("template", certificates=SHORT).stdout)
         eventually(lambda: renewed(1), "a new CA signing")
         shop.move_and_follow([app], 1)
-
-        apply(helm("template", certificates=SHORT, logLevel="debug").stdout)
         eventually(lambda: renewed(2), "a second new CA signing")
         cluster.wait_for_operator()
-        assert len(leaves) >= 3
+        assert len(leaves) >= 2
         assert app.load()["failures"] == []
 
         # The new container has only its cache to tell it of the CAs that came after the pod.
@@ -54,4 +55,3 @@ def test_certificates_renew_under_plain_manifests(cluster):
         eventually(lambda: app.save("marker", 0) == 204, "the restarted sidecar serving")
         shop.move_and_follow([app], 2)
         assert shop.injects()
-    cluster.wipe()

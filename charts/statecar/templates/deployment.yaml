@@ -46,6 +46,8 @@ spec:
                 fieldRef: {fieldPath: metadata.name}
             # kopf needs a user name, and a platform may assign an id that has none.
             - {name: USER, value: statecar}
+            # Keeps each stream's large and mostly unused TLS buffer out of resident memory.
+            - {name: MALLOC_MMAP_THRESHOLD_, value: "131072"}
           ports:
             - {name: admission, containerPort: 9443}
             - {name: stream, containerPort: 9444}

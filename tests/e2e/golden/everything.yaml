@@ -169,6 +169,8 @@ spec:
               fieldPath: metadata.name
         - name: USER
           value: statecar
+        - name: MALLOC_MMAP_THRESHOLD_
+          value: '131072'
         ports:
         - name: admission
           containerPort: 9443
