@@ -50,6 +50,15 @@ def test_a_private_file_carries_everything(moving):
     assert file.stat().st_mode & 0o777 == 0o600
 
 
+def test_a_store_with_whole_second_expiries_is_exported(moving):
+    moving.plant(VALUES, ttl=1000)
+    moving.run("copy", moving.manifest(), moving.sqlite())
+    moving.run("export", moving.sqlite(), file := moving.folder / "state.jsonl")
+    moving.run("import", file, moving.manifest(), app=moving.other)
+    assert moving.stored(moving.other) == VALUES
+    assert 700 < moving.ttl("digits", moving.other) <= 1005
+
+
 def test_a_pipe_carries_an_export(moving):
     moving.plant(VALUES)
     exported = moving.run("export", moving.manifest(), "-").out

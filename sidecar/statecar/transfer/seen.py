@@ -10,7 +10,7 @@ from statecar.transfer.entries import Entry
 
 
 def checksum(entry: Entry) -> int:
-    expiry = entry.expires_at and round(entry.expires_at, 6)
+    expiry = entry.expires_at and round(float(entry.expires_at), 6)  # some stores give an int
     return zlib.crc32(entry.value, zlib.crc32(msgspec.msgpack.encode((entry.name, expiry, entry.ttl))))
 
 
