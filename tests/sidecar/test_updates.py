@@ -1,13 +1,17 @@
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import jsonpatch
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from statecar.errors import BadRequest, TooLarge
-from statecar.updates import edits
+from statecar.errors import BadRequest, Overloaded, TooLarge
+from statecar.state.changes import Change
+from statecar.stores.base import Record
+from statecar.updates import edits, updater
 from tests.support.sidecar import component
 
 MERGE = {"content-type": "application/merge-patch+json; charset=utf-8"}
@@ -125,3 +129,32 @@ def test_64_clients_through_two_sidecars_lose_nothing(shared_sidecar, shared_red
 
     with ThreadPoolExecutor(64) as pool:
         assert sorted(pool.map(add, range(640))) == list(range(1, 641))
+
+
+@pytest.mark.parametrize(("ttl", "expires"), [("", True), (" ", True), ("-1", False)])
+def test_a_blank_ttl_keeps_the_expiry(shared_sidecar, key, ttl, expires):
+    http = shared_sidecar.http
+    http.post("/v1.0/state/memory?metadata.ttlInSeconds=500", json=[{"key": key, "value": 1}])
+    http.post("/statecar/v1/memory/increment", json={"key": key, "metadata": {"ttlInSeconds": ttl}})
+    found = http.get(f"/v1.0/state/memory/{key}")
+    assert (found.json(), "metadata.ttlExpireTime" in found.headers) == (2, expires)
+
+
+async def test_a_stalled_store_does_not_refuse_updates_to_another(monkeypatch):
+    recovered, record = asyncio.Event(), Record(b"1", "1")
+
+    async def run(name, *_):
+        if name == "stalled":
+            await recovered.wait()
+        return record
+
+    monkeypatch.setattr(updater, "MAX_CALLS_IN_FLIGHT", 1)
+    update = updater.Updater(SimpleNamespace(calls=SimpleNamespace(run=run)), 100).update
+    request = Change("k", None), edits.merge_patch(b"1")
+    waiting = asyncio.create_task(update("stalled", *request))
+    await asyncio.sleep(0)
+    with pytest.raises(Overloaded):
+        await update("stalled", *request)
+    assert await update("healthy", *request) is record
+    recovered.set()
+    assert await waiting is await update("stalled", *request)

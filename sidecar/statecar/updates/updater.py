@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from collections import Counter
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -26,15 +27,15 @@ class Updater:
         self._calls = service.calls
         self._max_value_bytes = max_value_bytes
         self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
-        self._waiting = 0
+        self._waiting: Counter[str] = Counter()
 
     async def update(self, name: str, request: Change, edit: Edit) -> Record:
         """`request` has the key and the options, and no value. Returns the new value and its ETag."""
         check_key(request.key)
-        if self._waiting >= MAX_CALLS_IN_FLIGHT:
+        if self._waiting[name] >= MAX_CALLS_IN_FLIGHT:
             raise Overloaded(f"{MAX_CALLS_IN_FLIGHT} updates are already waiting; nothing was written")
         deadline = time.monotonic() + GIVE_UP_SECONDS
-        self._waiting += 1
+        self._waiting[name] += 1
         try:
             # This sidecar's own callers take turns, so only other sidecars can come between.
             async with self._turns.setdefault((name, request.key), asyncio.Lock()):
@@ -49,7 +50,9 @@ class Updater:
                         return record
                     await asyncio.sleep(random.uniform(0, min(time.monotonic() - started, _LONGEST_PAUSE)))
         finally:
-            self._waiting -= 1
+            self._waiting[name] -= 1
+            if not self._waiting[name]:  # the name may be any text
+                del self._waiting[name]
         raise Unavailable(f"the key was busy for {GIVE_UP_SECONDS:g}s; nothing was written")
 
     async def _attempt(self, store: Store, request: Change, edit: Edit) -> Record | None:
@@ -70,7 +73,8 @@ class Updater:
         write = store.prepare(msgspec.structs.replace(request, value=value, is_json=True))
         write.etag, write.create_only = stored.etag if stored else None, not stored
         write.guard_only = not asked.create_only
-        if stored and not any(name.lower() == "ttlinseconds" for name in request.metadata):
+        metadata = {name.lower(): written for name, written in request.metadata.items()}
+        if stored and not metadata.get("ttlinseconds", "").strip():
             write.ttl, write.kept_expiry = None, stored.expires_at
         assert write.value is not None
         try:
