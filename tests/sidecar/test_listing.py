@@ -47,12 +47,22 @@ def test_bad_paging_is_refused(shared_sidecar, key):
         {"limit": "x"},
     ):
         assert shared_sidecar.http.get(path, params=query).status_code == 400, query
+    elsewhere = shared_sidecar.http.get("/statecar/v1/expiring/keys", params={"prefix": key, "token": token})
+    assert elsewhere.status_code == 400
+
+
+@pytest.mark.parametrize(("method", "route"), [("GET", "keys"), ("DELETE", "keys"), ("POST", "aggregate")])
+def test_consistency_is_checked_even_if_no_key_matches(shared_sidecar, key, method, route):
+    path = f"/statecar/v1/memory/{route}?prefix={key}&consistency=strnog"
+    refusal = shared_sidecar.http.request(method, path, json={})
+    assert (refusal.status_code, "strnog" in refusal.text) == (400, True)
 
 
 def test_delete_by_prefix_stays_inside_what_was_asked(shared_sidecar, shared_redis, start_sidecar, key):
     save(shared_sidecar, "prefix-none", key)
     save(shared_sidecar, "redis", key)
-    for query in ("", "?prefix=", f"?prefix={key}&limit=1"):
+    slips = ("limit=1", "actorType=", "metadata.actorType=", "actorType=cart&actorKey=")
+    for query in ("", "?prefix=", *(f"?prefix={key}&{slip}" for slip in slips)):
         assert shared_sidecar.http.delete(f"/statecar/v1/redis/keys{query}").status_code == 400
     refusal = shared_sidecar.http.delete(f"/statecar/v1/prefix-none/keys?prefix={key}")
     assert (refusal.status_code, "allowDeleteByPrefix" in refusal.text) == (400, True)

@@ -1,14 +1,16 @@
 import asyncio
 import json
 import random
+import tracemalloc
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from statecar.errors import BadRequest
+from statecar.errors import BadRequest, TooLarge
 from statecar.keyspace.scope import Scope
 from statecar.query.aggregate import aggregate
+from statecar.query.filters import compile_filter
 from statecar.query.matches import ScanTooLarge
 from statecar.query.search import search
 from statecar.testing import query_model
@@ -135,3 +137,57 @@ def test_the_average_over_all_actors_of_a_type(shared_sidecar, key):
         shared_sidecar.http.post(f"/v1.0/actors/{key}/{actor}/state", json=operations)
     path = f"/statecar/v1/redis/aggregate?actorType={key}&actorKey=temperature"
     assert shared_sidecar.http.post(path, json={}).json()["avg"] == 19.5
+
+
+@pytest.mark.parametrize("wanted", [1, "a", [1], {"a": 1}])
+def test_a_condition_does_not_walk_a_value_that_cannot_match(wanted):
+    endless = [0, 0]
+    endless[0] = endless
+    assert not compile_filter({"EQ": {"": wanted}})(endless)
+    assert compile_filter({"NEQ": {"": wanted}})(endless)
+    assert not compile_filter({"GT": {"": 1}})(endless)
+    assert compile_filter({"IN": {"": [7, wanted]}})(wanted)
+
+
+async def test_other_callers_small_values_do_not_make_a_scan_read_large_ones_at_once(monkeypatch):
+    async with open_client(MEMORY, "app") as client:
+        store, asked = client.service.registry.slot(STORE).serving, []
+        get_many = store.driver.get_many
+
+        async def counting(keys, read):
+            asked.append(len(keys))
+            return await get_many(keys, read)
+
+        for number in range(12):
+            await client.save(f"large{number}", b'"%s"' % (b"x" * 2**20))
+        await client.service.get_many(STORE, ["absent"] * 500)
+        monkeypatch.setattr(store.driver, "get_many", counting)
+        assert (await aggregate(client.service, STORE, b"{}", Scope()))["count"] == 12
+        assert max(asked) == 4
+
+
+async def test_concurrent_scans_hold_one_parsed_value_between_them():
+    async def peak_of(scans):
+        tracemalloc.start()
+        try:
+            await asyncio.gather(*(aggregate(client.service, STORE, b"{}", Scope()) for _ in range(scans)))
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    async with open_client(MEMORY, "app") as client:
+        await client.save("vector", json.dumps([0.1] * 20_000).encode())
+        assert await peak_of(8) < 2 * await peak_of(1)
+
+
+async def test_arrays_that_are_sorted_or_grouped_by_count_for_their_size_in_memory():
+    async with open_client(MEMORY, "app") as client:
+        for number in range(3):
+            await client.save(f"k{number}", json.dumps([number, "x" * 400_000]).encode())
+        query = {"sort": [{"key": "", "order": "DESC"}], "page": {"limit": 3}}
+        first = await search(client.service, STORE, json.dumps(query).encode(), Scope())
+        query["page"]["token"] = first.token
+        last = await search(client.service, STORE, json.dumps(query).encode(), Scope())
+        assert [[key for key, _ in page.rows] for page in (first, last)] == [["k2", "k1"], ["k0"]]
+        with pytest.raises(TooLarge):
+            await aggregate(client.service, STORE, b'{"groupBy":""}', Scope())

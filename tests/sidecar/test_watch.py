@@ -1,17 +1,25 @@
+import asyncio
 import contextlib
+import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from statecar.errors import TooLarge
+from statecar.errors import NotSupported, TooLarge
+from statecar.keyspace import watch
+from statecar.keyspace.scope import Scope
 from statecar.keyspace.shown import Allowance, Shown
 from statecar.keyspace.watch import MAX_WATCHES
 from statecar.stores.base import Record
+from statecar.testing.harness import STORE, Harness, open_client
 from tests.support.api import HttpApi, Item
 from tests.support.processes import wait_until
 from tests.support.proxy import FaultProxy
 from tests.support.sidecar import component
 from tests.support.watcher import Watcher
+
+MEMORY = Harness(type="state.in-memory")
 
 
 @pytest.fixture
@@ -113,3 +121,35 @@ def test_watched_keys_are_limited_and_given_back():
         shown.update("k" * 500, Record(b"1", "1"))
     shown.close()
     assert allowance.left == 1000
+
+
+async def next_change(changes):
+    async with asyncio.timeout(20):
+        while (batch := await anext(changes)) is None:
+            pass
+    ((_, found),) = batch
+    return found.value
+
+
+async def test_a_paused_reader_or_one_stall_does_not_put_off_the_next_pass(monkeypatch):
+    async def no_notifications(*_):
+        raise NotSupported("none")
+
+    async def stalling_once(*arguments):
+        nonlocal paused
+        paused += 60
+        monkeypatch.setattr(driver, "scan", scan)
+        return await scan(*arguments)
+
+    paused = 0
+    monkeypatch.setattr(watch, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + paused))
+    async with open_client(MEMORY, "app", watchPollInterval="10ms") as client:
+        driver = client.service.registry.slot(STORE).serving.driver
+        scan = driver.scan
+        monkeypatch.setattr(driver, "changes", no_notifications)
+        monkeypatch.setattr(driver, "scan", stalling_once)
+        async with contextlib.aclosing(watch.Watches(client.service).watch(STORE, Scope())) as changes:
+            for value in (b"1", b"2", b"3"):
+                await client.save("k", value)
+                assert await next_change(changes) == value
+                paused += 60

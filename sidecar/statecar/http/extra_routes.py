@@ -150,7 +150,9 @@ async def list_state_keys(sidecar: Sidecar, request: Request, store: str) -> Rep
 async def delete_state_keys(sidecar: Sidecar, request: Request, store: str) -> Reply:
     """Delete every key that starts with a prefix."""
     known = {name.lower() for name in _SCOPE}
-    for name in request.query:  # skipping a filter that the caller meant would delete too much
+    for name, value in request.query.items():  # skipping a filter that was meant would delete too much
+        if not value and name.removeprefix("metadata.") in ("actortype", "actorkey"):
+            raise BadRequest(f"the parameter {text.quote(name)} is empty: give it a value, or leave it out")
         if name not in known and not name.startswith("metadata."):
             raise BadRequest(f"the parameter {text.quote(name)} is unknown: use {', '.join(_SCOPE)}")
     deleting = delete_prefix(sidecar.service, store, _scope(request))

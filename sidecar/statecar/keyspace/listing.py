@@ -34,7 +34,7 @@ async def list_keys(
     if not 1 <= limit <= MAX_ITEMS:
         raise BadRequest(f"limit must be from 1 to {MAX_ITEMS}")
     store_type = service.registry.slot(name).wanted.type
-    subject = (store_type, scope.prefix, scope.actor_type, scope.actor_key)
+    subject = (name, store_type, scope.prefix, scope.actor_type, scope.actor_key)
     try:
         at = msgspec.json.decode(read_token(token, subject), type=_Position) if token else _Position()
     except ValueError:

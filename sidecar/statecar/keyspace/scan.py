@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Hashable, Mapping
 
 from statecar.errors import NotSupported, StateError, Unavailable
 from statecar.keyspace.scope import Scope
+from statecar.state.batches import BatchSize
 from statecar.state.calls import Effect
 from statecar.state.changes import to_read
 from statecar.state.service import StateService
@@ -24,12 +25,15 @@ class Scan:
         self._app_id = service.registry.identity.app_id
         self._fresh = fresh
         self._place: Hashable = None
+        # The store's own follows all its callers, whose small values say nothing of these.
+        self._batch = BatchSize()
 
     async def page(self, cursor: str | None, limit: int) -> KeyPage:
         scope = self._scope
 
         async def attempt(store: Store) -> KeyPage:
             root = self.root(store)
+            to_read(scope.consistency, scope.metadata, store.plan)  # refused even if no value is read
             page = await store.driver.scan(root + scope.prefix, cursor, limit)
             keys = [key[len(root) :] for key in page.keys if key.startswith(root)]
             partitions = {key[len(root) :]: partition for key, partition in page.partitions.items()}
@@ -72,6 +76,10 @@ class Scan:
             read = to_read(self._scope.consistency, metadata, store.plan)
             read.strong = read.strong or (self._fresh and store.plan.capabilities.strong)
             root = self.root(store)
-            return await store.read_batch([root + key for key in keys[: store.backend.batch.keys]], read)
+            results = await store.read_batch([root + key for key in keys[: self._batch.keys]], read)
+            self._batch.saw(
+                len(results), sum(len(each.value) for each in results if isinstance(each, Record))
+            )
+            return results
 
         return await self._calls.run(self._name, "bulk_get", Effect.READ, attempt, self._scope.retry)

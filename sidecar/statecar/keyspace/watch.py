@@ -72,7 +72,8 @@ class _Watch:
         self._wake = asyncio.Event()
         self._store: Store | None = None
         self._feed_key: tuple[int, str] | None = None
-        self._passed_at = self._pass_took = 0.0
+        self._passed_at = self._pass_took = self._last_pass_took = 0.0
+        self._reader_took = 0.0
 
     def mark(self, key: str | None) -> None:
         if key is None or len(self._marked) >= _MOST_MARKED_KEYS:
@@ -93,7 +94,7 @@ class _Watch:
                 yield changes
             return
 
-        self._in_doubt, started = False, time.monotonic()
+        self._in_doubt, self._reader_took, started = False, 0.0, time.monotonic()
         unseen = self._shown.keys()
         async for page in scan.pages():
             unseen.difference_update(page.keys)
@@ -104,7 +105,9 @@ class _Watch:
         async for changes in self._read(scan, KeyPage(sorted(unseen), None)):
             yield changes
         self._passed_at = time.monotonic()
-        self._pass_took = min(self._passed_at - started, _AUDIT_SECONDS)
+        took = min(self._passed_at - started - self._reader_took, _AUDIT_SECONDS)
+        # One slow pass may be a stalled store, and says nothing of the scope's size.
+        self._pass_took, self._last_pass_took = min(took, self._last_pass_took), took
 
     async def rest(self) -> None:
         expiry = self._shown.seconds_to_next_expiry() if self._is_notified() else _LONGEST_SLEEP
@@ -124,7 +127,9 @@ class _Watch:
     async def _read(self, scan: Scan, page: KeyPage) -> AsyncIterator[list[Found]]:
         async for batch in scan.values(page):
             if changes := [found for found in batch if self._shown.update(*found)]:
+                handed_at = time.monotonic()
                 yield changes
+                self._reader_took += time.monotonic() - handed_at
 
     def _is_notified(self) -> bool:
         return self._feed_key is not None and self._watches.feeds[self._feed_key].is_live

@@ -6,7 +6,17 @@ from typing import Any
 
 from statecar.errors import BadRequest
 from statecar.keyspace.scope import Scope
-from statecar.query.documents import MISSING, Rank, encode, follower, is_number, members, parse, rank
+from statecar.query.documents import (
+    MISSING,
+    Rank,
+    encode,
+    follower,
+    is_number,
+    members,
+    parse,
+    rank,
+    ranked_size,
+)
 from statecar.query.filters import compile_filter
 from statecar.query.matches import each_match
 from statecar.state.limits import MAX_ITEMS, check_reply_size
@@ -60,7 +70,7 @@ async def aggregate(service: StateService, name: str, text: bytes, scope: Scope)
         if (ranked := rank(group)) not in groups:
             if len(groups) == MAX_ITEMS:
                 raise BadRequest(f"the groups are over the limit of {MAX_ITEMS} items")
-            check_reply_size(size := size + len(encode(group)))
+            check_reply_size(size := size + (ranked_size(group) or len(encode(group))))
             groups[ranked] = group, _Totals()
         groups[ranked][1].add(follow(document))
 

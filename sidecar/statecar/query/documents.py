@@ -12,6 +12,7 @@ from statecar.state.limits import MAX_NESTING, check_nesting
 
 MISSING: Any = msgspec.UNSET
 NUMBER, STRING = 3, 4
+_PARSED_BYTES_PER_BYTE = 32
 
 Rank = tuple[int, Any]
 
@@ -53,6 +54,11 @@ def rank(value: Any) -> Rank:
     if type(value) is dict:
         return 6, tuple((name, rank(value[name])) for name in sorted(value))
     return (1 if value is None else 0), 0
+
+
+def ranked_size(value: Any) -> int:
+    """About how many bytes an array or object holds once it is parsed and ranked; 0 for other values."""
+    return _PARSED_BYTES_PER_BYTE * len(encode(value)) if type(value) in (list, dict) else 0
 
 
 def follower(path: Any, what: str) -> Callable[[Any], Any]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from statecar.errors import BadRequest
-from statecar.query.documents import NUMBER, STRING, follower, rank
+from statecar.query.documents import NUMBER, STRING, follower, is_number, rank
 from statecar.text import quote
 
 MAX_CONDITIONS = 256
@@ -41,11 +41,25 @@ def _compile(written: Any, counter: Iterator[int]) -> Test:
         compare, bound = _RANGES[word], rank(wanted)
         if bound[0] not in (NUMBER, STRING):
             raise BadRequest(f"{word} needs a number or a string")
-        return lambda document: (found := rank(follow(document)))[0] == bound[0] and compare(found, bound)
+        is_comparable = is_number if bound[0] == NUMBER else lambda value: type(value) is str
+        return lambda document: is_comparable(found := follow(document)) and compare(found, wanted)
     if word == "IN" and not isinstance(wanted, list):
         raise BadRequest("IN must map its path to an array")
-    accepted, negated = set(map(rank, wanted if word == "IN" else [wanted])), word == "NEQ"
-    return lambda document: (rank(follow(document)) in accepted) != negated
+    is_wanted, negated = _among(wanted if word == "IN" else [wanted]), word == "NEQ"
+    return lambda document: is_wanted(follow(document)) != negated
+
+
+def _among(values: list[Any]) -> Test:
+    ranks = set(map(rank, values))
+    shapes = {(type(value), len(value)) for value in values if isinstance(value, list | dict)}
+
+    def test(found: Any) -> bool:
+        # Ranking walks all of a container, and would do so again for each condition.
+        if type(found) in (list, dict) and (type(found), len(found)) not in shapes:
+            return False
+        return rank(found) in ranks
+
+    return test
 
 
 def _only_member(written: Any, complaint: str) -> tuple[str, Any]:

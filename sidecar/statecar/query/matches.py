@@ -38,6 +38,11 @@ async def each_match(
 
 
 async def _scan(scan: Scan, plan: Plan, test: Test, take: Callable[[str, Record, Any], None]) -> None:
+    def consider(key: str, record: Record) -> None:
+        """A parsed value can be thirty times its text, so it must be gone before another scan's turn."""
+        if test(parsed := document(record.value)):
+            take(key, record, parsed)
+
     most_keys, count = plan.common.max_scan_keys, 0
     seen: set[bytes] = set()  # digests, as keys can be long
     async for page in scan.pages():
@@ -56,8 +61,8 @@ async def _scan(scan: Scan, plan: Plan, test: Test, take: Callable[[str, Record,
                 if isinstance(found, StateError):  # leaving it out would be a wrong answer
                     found.args = (f"key {quote(key)}: {found}",)
                     raise found
-                if found and test(parsed := document(found.value)):
-                    take(key, found, parsed)
+                if found:
+                    consider(key, found)
                 if perf_counter() > turn_ends:
                     await asyncio.sleep(0)
                     turn_ends = perf_counter() + _SECONDS_PER_TURN

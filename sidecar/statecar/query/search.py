@@ -7,7 +7,7 @@ from typing import Any
 from statecar.errors import BadRequest
 from statecar.keyspace.scope import Scope
 from statecar.keyspace.tokens import foreign_token, make_token, read_token
-from statecar.query.documents import MISSING, Rank, encode, follower, members, parse, rank
+from statecar.query.documents import MISSING, Rank, encode, follower, members, parse, rank, ranked_size
 from statecar.query.filters import compile_filter
 from statecar.query.matches import each_match
 from statecar.state.limits import MAX_ITEMS, MAX_REPLY_BYTES, check_reply_size
@@ -71,7 +71,7 @@ async def search(service: StateService, name: str, text: bytes, scope: Scope) ->
         raise BadRequest(f"page.limit must be a whole number, at most {MAX_ITEMS}")
     after = order.place_of_token(token) if token else None
 
-    rows: list[tuple[tuple[Any, ...], list[Any], Record]] = []
+    rows: list[tuple[tuple[Any, ...], list[Any], Record, int]] = []
     first_left_out: tuple[Any, ...] | None = None
     size = 0
 
@@ -81,16 +81,17 @@ async def search(service: StateService, name: str, text: bytes, scope: Scope) ->
         place = order.place(values, key)
         if (after and not after < place) or (first_left_out and first_left_out < place):
             return
-        bisect.insort(rows, (place, values, record), key=lambda row: row[0])
-        size += len(record.value)
+        held = len(record.value) + sum(map(ranked_size, values))
+        bisect.insort(rows, (place, values, record, held), key=lambda row: row[0])
+        size += held
         if not limit:
             check_reply_size(size)
             if len(rows) > MAX_ITEMS:
                 raise BadRequest(f"the results are over the limit of {MAX_ITEMS} items: set page.limit")
         while limit and (len(rows) > limit or (size > MAX_REPLY_BYTES and len(rows) > 1)):
-            first_left_out, _, dropped = rows.pop()
-            size -= len(dropped.value)
+            first_left_out, _, _, freed = rows.pop()
+            size -= freed
 
     await each_match(service, name, scope, test, take)
     following = order.token(rows[-1][1], rows[-1][0][-1]) if first_left_out else None
-    return Page([(place[-1], record) for place, _, record in rows], following)
+    return Page([(place[-1], record) for place, _, record, _ in rows], following)
