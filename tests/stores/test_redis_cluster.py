@@ -1,4 +1,6 @@
 import asyncio
+import inspect
+import uuid
 
 import pytest
 from hypothesis import given
@@ -35,7 +37,14 @@ async def client(cluster):
 
 class TestConformance(StoreConformance):
     @pytest.fixture
-    def harness(self, cluster, request, app_id):
+    def app_id(self, request):
+        """A hash tag puts a test's keys in one slot. Tests without transactions spread over the nodes."""
+        name = f"app{uuid.uuid4().hex[:10]}"
+        transacts = "transact" in inspect.getsource(request.function)
+        return f"{{{name}}}" if transacts else name
+
+    @pytest.fixture
+    def harness(self, cluster):
         def stop():
             for server in cluster.servers:
                 server.stop()
@@ -45,10 +54,9 @@ class TestConformance(StoreConformance):
                 server.start()
             cluster.settle()
 
-        # A hash tag puts a test's keys in one slot. Tests without transactions spread over the nodes.
-        tagged = any(word in request.node.name for word in ("transaction", "transfers", "expiry"))
-        metadata = cluster.metadata | ({"keyPrefix": f"{{{app_id}}}"} if tagged else {})
-        return Harness(type="state.redis", metadata=metadata, stop=stop, start=start, expiry_slack=0.1)
+        return Harness(
+            type="state.redis", metadata=cluster.metadata, stop=stop, start=start, expiry_slack=0.1
+        )
 
 
 @given(key=st.text("{}abé|", min_size=1, max_size=8))
@@ -134,7 +142,8 @@ async def test_no_strong_write_is_lost_when_the_only_seed_crashes(tmp_path):
 
         async with (
             open_redis(cluster.metadata) as client,
-            Counters.rising(client, KEYS, "strong") as counters,reports(client) as heard
+            Counters.rising(client, KEYS, "strong") as counters,
+            reports(client) as heard,
         ):
             await asyncio.to_thread(crash_and_return)
             await hears(heard, None)
