@@ -1,4 +1,4 @@
-"""Copy and reencrypt with PostgreSQL, whose first layout parses JSON."""
+"""Copy, export, import and reencrypt with PostgreSQL, whose first layout parses JSON."""
 
 import base64
 
@@ -38,6 +38,10 @@ def test_a_round_trip_changes_only_the_spelling_of_json(moving, postgres):
     respelled = '{"b": [1.50, {"x": null, "y": "\u00e9"}], "long name": true}'.encode()
     assert moving.stored(moving.other) == VALUES | many | {"reordered": respelled, "lease": b"1"}
     assert 700 < moving.ttl("lease", moving.other) <= 1005
+
+    moving.run("export", there, file := moving.folder / "state.jsonl")
+    imported = moving.run("import", file, there, app=moving.other).err
+    assert f" {len(VALUES | many) + 1:,} written" in imported
 
 
 def test_encryption_is_turned_on_in_place_with_the_same_expiry(moving, postgres):
