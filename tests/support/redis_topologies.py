@@ -245,6 +245,8 @@ class Cluster(_Deployment):
                 command(source, "MIGRATE", "127.0.0.1", target.port, "", 0, 10000, *auth, "KEYS", *keys)
             return keys
 
+        # A target that has not heard of the source's latest epoch can lose the slot again, to nobody.
+        wait_until(self._epochs_agree)
         command(target, "CLUSTER", "SETSLOT", slot, "IMPORTING", self.ids[source])
         command(source, "CLUSTER", "SETSLOT", slot, "MIGRATING", self.ids[target])
         yield migrate
@@ -257,6 +259,20 @@ class Cluster(_Deployment):
             *(other for other in others if replication(other)["role"] == "master"),
         ):
             command(server, "CLUSTER", "SETSLOT", slot, "NODE", self.ids[target])
+
+    def _epochs_agree(self):
+        views = [
+            map(bytes.split, self._nodes(server).splitlines()) for server in filter(is_running, self.servers)
+        ]
+        return (
+            len(
+                {
+                    frozenset((line[0], line[6]) for line in view if line[0] in self.ids.values())
+                    for view in views
+                }
+            )
+            == 1
+        )
 
     def _nodes(self, server):
         return command(server, "CLUSTER", "NODES")
