@@ -36,6 +36,7 @@ e2e: .venv/.test
 	scripts/e2e
 
 bench: .venv/.test redis
+	$(BIN)/python -m compileall -q sidecar
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 chaos: .venv/.all redis
@@ -58,4 +59,5 @@ $(BIN)/uv:
 .PRECIOUS: .venv/.%
 .venv/.%: requirements/%.txt pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r $< -e .
+	$(BIN)/python -m compileall -q sidecar operator
 	@touch $@

@@ -72,7 +72,10 @@ def _servers(sidecar: Sidecar, listeners: Listeners, stop: asyncio.Event) -> lis
     api: ASGIApp = SidecarApp(sidecar)
     if config.allowed_origins:
         api = CORSMiddleware(api, config.allowed_origins, ["*"], ["*"], expose_headers=["etag"])
-    servers = [serve_http(api, listeners.http, config, stop), serve_grpc(sidecar, listeners.grpc)]
+    servers = [
+        serve_http(api, listeners.http, config, stop, sidecar.admission),
+        serve_grpc(sidecar, listeners.grpc),
+    ]
     if listeners.public:
         servers.append(serve_http(probe_app(sidecar), listeners.public, config, stop))
     if listeners.metrics:

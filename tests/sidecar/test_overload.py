@@ -11,6 +11,7 @@ import pytest
 from tests.support.sidecar import component
 
 MEMORY_BOUND = 256 * 2**20
+reads_proc = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads peak memory from /proc")
 
 
 def save_request(store, size, chunked=False):
@@ -40,7 +41,7 @@ def peak_memory(sidecar):
     )
 
 
-@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads peak memory from /proc")
+@reads_proc
 async def test_a_stalled_store_and_a_thousand_large_saves(start_sidecar, start_redis):
     redis = start_redis()
     sidecar = start_sidecar(
@@ -73,3 +74,21 @@ async def test_callers_that_leave_give_their_room_back(shared_sidecar):
         await writer.drain()
         writer.close()
     assert await outcome(shared_sidecar, request) == "saved"
+
+
+async def test_a_length_with_many_leading_zeros(shared_sidecar):
+    for size in (10, 20_000):
+        request = save_request("memory", size).replace(b"content-length: ", b"content-length: " + b"0" * 5000)
+        assert await outcome(shared_sidecar, request) == "saved"
+
+
+@reads_proc
+def test_a_bulk_get_of_large_values_is_refused_before_it_holds_them_all(start_sidecar, start_redis):
+    redis = start_redis()
+    sidecar = start_sidecar(component("s", "state.redis", redisHost=redis.address))
+    for number in range(250):
+        redis.client.hset(f"app||{number}", mapping={"data": b"1" * 2**20, "version": 1})
+    for prefix, status in (("absent", 200), ("", 413)):
+        keys = [f"{prefix}{number}" for number in range(250)]
+        assert sidecar.http.post("/v1.0/state/s/bulk", json={"keys": keys}).status_code == status
+    assert peak_memory(sidecar) < MEMORY_BOUND * 0.75

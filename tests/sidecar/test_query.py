@@ -158,12 +158,12 @@ async def test_other_callers_small_values_do_not_make_a_scan_read_large_ones_at_
             asked.append(len(keys))
             return await get_many(keys, read)
 
-        for number in range(12):
+        for number in range(40):
             await client.save(f"large{number}", b'"%s"' % (b"x" * 2**20))
         await client.service.get_many(STORE, ["absent"] * 500)
         monkeypatch.setattr(store.driver, "get_many", counting)
-        assert (await aggregate(client.service, STORE, b"{}", Scope()))["count"] == 12
-        assert max(asked) == 4
+        assert (await aggregate(client.service, STORE, b"{}", Scope()))["count"] == 40
+        assert (asked[0], max(asked[1:])) == (16, 4)
 
 
 async def test_concurrent_scans_hold_one_parsed_value_between_them():

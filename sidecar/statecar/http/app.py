@@ -46,7 +46,6 @@ class SidecarApp(FastAPI):
             exception_handlers={HTTPException: _no_such_route, StateError: _state_error},
         )
         self._sidecar = sidecar
-        self.admission = sidecar.admission
         self._spans = sidecar.spans
         self._guard = Guard(sidecar)
         self._routes = by_method(ROUTES)
@@ -79,6 +78,8 @@ class SidecarApp(FastAPI):
                     reply.headers.append((b"traceparent", headers[b"traceparent"]))
             if self._logs_calls:  # the template, as a key may be personal data
                 log.info("HTTP API called: %s %s %d", scope["method"], route.path, reply.status)
+            if type(reply) is not Reply and TICKET in scope:  # a stream would keep its room for good
+                scope[TICKET].release()
             # A reply to a web page has to pass the CORS middleware.
             if type(reply) is not Reply or b"origin" in headers or not scope[SEND_AT_ONCE](reply):
                 await reply.send(send)

@@ -1,6 +1,7 @@
 """The JSON bodies of the state routes. Values stay `Raw`: they are never parsed, so no digit changes."""
 
 import functools
+import re
 from collections.abc import Mapping
 from types import UnionType
 from typing import Any, Generic, TypeVar
@@ -18,6 +19,7 @@ T = TypeVar("T")
 
 Metadata = dict[str, str | int | bool | None]
 _NULL = Raw(b"null")
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 class Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False):
@@ -130,7 +132,8 @@ class Body(Generic[T]):
                     raise
                 return self._decoder.decode(msgspec.json.encode(_with_exact_names(Raw(text), self._shape)))
         except msgspec.DecodeError as error:
-            raise BadRequest(f"the request body is malformed: {str(error)[:300]}") from None
+            hint = "; check for an unpaired surrogate escape" if _SURROGATE.search(text) else ""
+            raise BadRequest(f"the request body is malformed: {str(error)[:300]}{hint}") from None
 
     @functools.cached_property
     def _shape(self) -> inspect.Type:

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from statecar.api.failures import DOMAIN, Failure
 from statecar.api.sidecar import Sidecar
 from statecar.errors import BadRequest, TooLarge
-from statecar.http.intake import TICKET, ticket_for
+from statecar.http.intake import TICKET, declared_size, ticket_for
 from statecar.state.admission import SMALL_BODY_BYTES
 from statecar.state.limits import BODY_SECONDS, check_nesting
 from statecar.state.retries import RetryPolicy, request_policy
@@ -91,7 +91,7 @@ class Request:
 
     async def body(self) -> bytes:
         most = self._sidecar.config.max_body_bytes
-        declared = int(self.headers.get(b"content-length", 0))
+        declared = declared_size(self.headers)
         if declared > most:
             raise _too_large(most)
         chunks: list[bytes] = []

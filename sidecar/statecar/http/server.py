@@ -53,11 +53,17 @@ class _Server(uvicorn.Server):
         await self._stop.wait()
 
 
-async def serve_http(app: ASGIApp, sockets: list[socket.socket], config: Config, stop: asyncio.Event) -> None:
-    """Returns after `stop`, once the calls in flight have finished."""
+async def serve_http(
+    app: ASGIApp,
+    sockets: list[socket.socket],
+    config: Config,
+    stop: asyncio.Event,
+    room: Admission | None = None,
+) -> None:
+    """Returns after `stop`, once the calls in flight have finished. With `room`, `app` releases tickets."""
 
     class Protocol(_AdmittingProtocol):
-        admission = getattr(getattr(app, "app", app), "admission", None)
+        admission = room
         max_body_bytes = config.max_body_bytes
         max_header_bytes = config.max_header_bytes
 

@@ -33,8 +33,11 @@ async def list_keys(
 ) -> Listing:
     if not 1 <= limit <= MAX_ITEMS:
         raise BadRequest(f"limit must be from 1 to {MAX_ITEMS}")
-    store_type = service.registry.slot(name).wanted.type
-    subject = (name, store_type, scope.prefix, scope.actor_type, scope.actor_key)
+    slot = service.registry.slot(name)
+    store = slot.serving or await slot.store_when_tried(for_write=False)
+    # A position means nothing once an edit has moved the data.
+    place = msgspec.json.encode(store.plan.place, order="deterministic", enc_hook=repr)
+    subject = (name, place, scope.prefix, scope.actor_type, scope.actor_key)
     try:
         at = msgspec.json.decode(read_token(token, subject), type=_Position) if token else _Position()
     except ValueError:

@@ -76,10 +76,6 @@ class Scan:
             read = to_read(self._scope.consistency, metadata, store.plan)
             read.strong = read.strong or (self._fresh and store.plan.capabilities.strong)
             root = self.root(store)
-            results = await store.read_batch([root + key for key in keys[: self._batch.keys]], read)
-            self._batch.saw(
-                len(results), sum(len(each.value) for each in results if isinstance(each, Record))
-            )
-            return results
+            return await store.read_batch([root + key for key in keys[: self._batch.keys]], read, self._batch)
 
         return await self._calls.run(self._name, "bulk_get", Effect.READ, attempt, self._scope.retry)

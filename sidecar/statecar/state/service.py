@@ -12,10 +12,11 @@ from statecar.errors import (
     TransactionsNotSupported,
 )
 from statecar.state import bulk
+from statecar.state.batches import TARGET_BYTES, BatchSize
 from statecar.state.calls import Calls, Effect
 from statecar.state.changes import Change, is_conditional, one_for_each_key, to_read
 from statecar.state.keys import SEPARATOR, actor_prefix, check_key, check_length
-from statecar.state.limits import check_item_count, check_reply_size
+from statecar.state.limits import MAX_REPLY_BYTES, check_item_count, check_reply_size
 from statecar.state.registry import Registry
 from statecar.state.retries import RetryPolicy
 from statecar.state.store import Store
@@ -52,14 +53,13 @@ class StateService:
         async def attempt(store: Store) -> list[Record | StateError | None]:
             read = to_read(options.consistency, options.metadata, store.plan)
             stored_keys = [store.stored_key(key) for key in keys]
-            results: list[Record | StateError | None] = []
-            size = 0
-            async with store.backend.long_reads if len(keys) > store.backend.batch.keys else nullcontext():
-                while len(results) < len(keys):
-                    batch = await store.read_batch(stored_keys[len(results) :], read)
-                    size += sum(len(result.value) for result in batch if isinstance(result, Record))
-                    check_reply_size(size)
-                    results += batch
+            batch = BatchSize()
+            results = await store.read_batch(stored_keys, read, batch) if keys else []
+            is_large = batch.bytes_seen * len(keys) > TARGET_BYTES * len(results)
+            async with store.backend.long_reads if is_large else nullcontext():
+                while len(results) < len(keys) and batch.bytes_seen <= MAX_REPLY_BYTES:
+                    results += await store.read_batch(stored_keys[len(results) :], read, batch)
+            check_reply_size(batch.bytes_seen)
             return results
 
         return await self.calls.run(name, "bulk_get", Effect.READ, attempt, options.retry)

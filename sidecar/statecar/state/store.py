@@ -29,9 +29,8 @@ class Backend:
 
     driver: Driver[Any]
     in_flight: int = 0
-    batch: BatchSize = field(default_factory=BatchSize)
     long_reads: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_LONG_READS))
-    """Held by a bulk get of several batches, whose values pile up until the last has come."""
+    """Held by a large bulk get, whose values pile up until the last has come."""
 
     async def drain_and_close(self) -> None:
         deadline = time.monotonic() + _DRAIN_SECONDS
@@ -78,9 +77,11 @@ class Store:
         value = self.plan.values.decode(record.value)
         return record if value is record.value else Record(value, record.etag, record.expires_at)
 
-    async def read_batch(self, stored_keys: Sequence[str], read: Read) -> list[Record | StateError | None]:
+    async def read_batch(
+        self, stored_keys: Sequence[str], read: Read, batch: BatchSize
+    ) -> list[Record | StateError | None]:
         """The decoded values of the first of these keys: as many as are safe to hold at once."""
-        found = await self.driver.get_many(stored_keys[: self.backend.batch.keys], read)
+        found = await self.driver.get_many(stored_keys[: batch.keys], read)
         results: list[Record | StateError | None] = []
         size = 0
         for result in found:
@@ -95,7 +96,7 @@ class Store:
             results.append(result)
             if size > MAX_REPLY_BYTES:  # compressed values can be far larger than they looked
                 break
-        self.backend.batch.saw(len(results), size)
+        batch.saw(len(results), size)
         return results
 
 

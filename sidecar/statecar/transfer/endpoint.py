@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from statecar.definitions.model import Definition
 from statecar.errors import BadRequest, Misconfigured, OutcomeUnknown, StateError, StoreFailure, Unavailable
+from statecar.state.batches import BatchSize
 from statecar.state.keys import SEPARATOR
 from statecar.state.limits import MAX_REPLY_BYTES
 from statecar.state.plan import Plan
@@ -28,6 +29,7 @@ class Endpoint:
     def __init__(self, store: Store, app_id: str) -> None:
         self.store, self.plan = store, store.plan
         self.actor_root = app_id + SEPARATOR
+        self._batch = BatchSize()
 
     def __str__(self) -> str:
         return _title(self.store.definition, self.plan)
@@ -74,7 +76,7 @@ class Endpoint:
 
     async def read_as_stored(self, names: Sequence[Name]) -> list[Stored]:
         """Like `read`, with the values still encrypted and compressed."""
-        batch = self.store.backend.batch
+        batch = self._batch
         found = await self._patiently(lambda: self._get_many(names[: batch.keys]))
         batch.saw(len(found), sum(len(each.value) for each in found if isinstance(each, Record)))
         return [without_secrets(each, self.plan) if isinstance(each, StateError) else each for each in found]

@@ -51,7 +51,8 @@ def _from_keywords(written: str) -> Options:
 
 def _place(options: Options | None) -> Hashable:
     names = ("host", "hostaddr", "service", "port", "dbname", "search_path", "options")
-    return tuple((options or {}).get(name) for name in names)
+    given = {"dbname": (options or {}).get("user"), **(options or {})}  # as the server reads it
+    return tuple(given.get(name) for name in names)
 
 
 def _passwords(written: str) -> tuple[str, ...]:
