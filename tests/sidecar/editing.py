@@ -24,14 +24,14 @@ class EditedStore:
     def apply(self, *manifests):
         return self.write(yaml.safe_dump_all(manifests, sort_keys=False))
 
-    def write(self, text):
+    def write(self, text, encoding="utf-8"):
         with self.reloading() as outcome:
-            self.replace(text)
+            self.replace(text, encoding)
         return outcome
 
-    def replace(self, text):
+    def replace(self, text, encoding="utf-8"):
         draft = self.path.with_name(f".{self.name}")
-        draft.write_text(text)
+        draft.write_text(text, encoding)
         draft.replace(self.path)
 
     @contextlib.contextmanager

@@ -193,6 +193,18 @@ def test_a_failed_edit_that_was_to_turn_encryption_on_refuses_writes(store, slip
     store.put("k", b"2")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_broken_edit_that_was_to_end_plain_writes_refuses_them(store, encoding):
+    store.define("state.in-memory", primaryEncryptionKey=secret("k"), writeUnencrypted="true", top=FROM_VAULT)
+    staged = store.path.read_text()
+    store.write(staged + "\tslip", encoding)
+    store.put("k", b"1")
+    store.write(staged.replace("writeUnencrypted", "readUnencrypted") + "\n\tslip", encoding)
+    with refused(MISCONFIGURED, mentioning="turns encryption on"):
+        store.put("k", b"2")
+    assert store.value("k") == b"1"
+
+
 def test_a_key_is_removed_only_by_way_of_write_unencrypted(store, define, stored):
     define(store, primaryEncryptionKey=secret("k"))
     store.put(store.name, b"1")

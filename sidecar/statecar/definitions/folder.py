@@ -15,6 +15,7 @@ from statecar.definitions.manifests import ManifestError, read_file
 from statecar.definitions.model import Assignment, Definition, Problem, Sink, Snapshot
 from statecar.definitions.resources import Resource, is_manifest_file, read_resources
 from statecar.identity import Identity
+from statecar.text import is_true
 
 log = logging.getLogger(__name__)
 
@@ -123,10 +124,14 @@ class FolderSource:
         else:
             problem = None
         if problem:
+            definition = msgspec.structs.replace(definition, problem=problem)
             # The edit that does not load may be the one that was to turn encryption on.
-            encrypts = any(_mentions_a_key(self._parsed[each.path][0], each.name) for each in found)
-            names = ({"primaryencryptionkey": ""} if encrypts else {}) | definition.secret_names
-            definition = msgspec.structs.replace(definition, problem=problem, secret_names=names)
+            if any(_asks_to_encrypt(self._parsed[each.path][0], each.name) for each in found):
+                definition = msgspec.structs.replace(
+                    definition,
+                    metadata=definition.metadata | {"writeunencrypted": "false"},
+                    secret_names={"primaryencryptionkey": ""} | definition.secret_names,
+                )
         return previous if previous and previous.opens_the_same_store(definition) else definition
 
     def _applies(self, resource: Resource) -> bool:
@@ -149,12 +154,16 @@ def secret_stores(components: Iterable[Resource]) -> dict[str, dict[str, object]
     }
 
 
-def _mentions_a_key(content: bytes | str, store: str) -> bool:
-    """Judged from the text, as the YAML may not parse."""
-    text = content if isinstance(content, str) else content.decode(errors="replace")
-    named = re.compile(rf"""name["']?:[ \t]*["']?{re.escape(store)}(?![\w.-])""")
+def _asks_to_encrypt(content: bytes | str, store: str) -> bool:
+    """Judged from the text, as the YAML may not parse. Without its NULs, UTF-16 reads as ASCII."""
+    text = content if isinstance(content, str) else content.replace(b"\0", b"").decode(errors="replace")
+    named = re.compile(rf"""(?i:name)["']?:[ \t]*["']?{re.escape(store)}(?![\w.-])""")
     documents = re.split(r"(?m)^---", re.sub(r"(?m)(?:^|[ \t])#.*", "", text))
-    return any("primaryencryptionkey" in each.lower() and named.search(each) for each in documents)
+    for document in map(str.lower, filter(named.search, documents)):
+        staged = re.findall(r"writeunencrypted\W+value\W+(\w+)", document)
+        if "primaryencryptionkey" in document and not (staged and is_true(staged[-1])):
+            return True
+    return False
 
 
 def _read_all(paths: Iterable[Path]) -> _Contents:
