@@ -1,5 +1,6 @@
 """The FastAPI applications: the API, and the probes on the public port."""
 
+import asyncio
 import logging
 import re
 from collections.abc import Awaitable
@@ -13,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from statecar import __version__
 from statecar.api.failures import describe
 from statecar.api.sidecar import Sidecar
-from statecar.errors import StateError
+from statecar.errors import OutcomeUnknown, StateError
 from statecar.http import extra_routes, openapi, state_routes
 from statecar.http.exchange import SEND_AT_ONCE, Reply, Request, error_reply, failure_reply, path_part
 from statecar.http.guard import Guard
@@ -102,6 +103,12 @@ class SidecarApp(FastAPI):
             return await route.handler(self._sidecar, request, *map(decode, match.groups()))
         except StateError as error:
             return failure_reply(describe(error, route.error_code))
+        except asyncio.CancelledError:
+            doubt = "the sidecar stopped before the call finished"
+        except Exception:
+            log.exception("an HTTP call failed unexpectedly")
+            doubt = "the sidecar failed; its log has the cause"
+        return failure_reply(describe(OutcomeUnknown(doubt), route.error_code))
 
 
 async def _traced(answer: Awaitable[Reply], spans: "Spans", name: str, headers: dict[bytes, bytes]) -> Reply:

@@ -1,10 +1,12 @@
 """The parts of uvicorn's protocol that run for every call, less the work that a sidecar never needs."""
 
 import asyncio
+from collections.abc import Sized
 from typing import Any
 from urllib.parse import unquote
 
 import httptools
+from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from statecar.http.exchange import SEND_AT_ONCE, Reply
@@ -12,8 +14,31 @@ from statecar.http.exchange import SEND_AT_ONCE, Reply
 _ASGI = {"version": "3.0", "spec_version": "2.3"}
 
 
+class _Flow(FlowControl):
+    """Reads no further while pipelined requests queue up."""
+
+    pipeline: Sized
+
+    def resume_reading(self) -> None:
+        if self.read_paused and len(self.pipeline) <= 1:
+            super().resume_reading()
+
+
+class _ExpectingCycle(RequestResponseCycle):
+    async def send(self, message: Any) -> None:
+        # Refused before its body was asked for: the next request would be taken for that body.
+        if self.waiting_for_100_continue and self.more_body:
+            self.keep_alive = False
+        await super().send(message)
+
+
 class LeanProtocol(HttpToolsProtocol):
     _answering: RequestResponseCycle
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.flow = flow = _Flow(transport)
+        flow.pipeline = self.pipeline
 
     def on_message_begin(self) -> None:
         self.url = b""
@@ -35,7 +60,7 @@ class LeanProtocol(HttpToolsProtocol):
             SEND_AT_ONCE: self._send_at_once,
         }
         previous, self.scope = self.cycle, scope
-        self.cycle = RequestResponseCycle(
+        self.cycle = (_ExpectingCycle if self.expect_100_continue else RequestResponseCycle)(
             scope,
             self.transport,
             self.flow,
@@ -76,7 +101,12 @@ class LeanProtocol(HttpToolsProtocol):
     def _send_at_once(self, reply: Reply) -> bool:
         """Head and body in one system call, where ASGI takes two. False if the reply must go through ASGI."""
         cycle = self._answering
-        if self.flow.write_paused or cycle.disconnected or not cycle.keep_alive:
+        if (
+            self.flow.write_paused
+            or cycle.disconnected
+            or cycle.waiting_for_100_continue
+            or not cycle.keep_alive
+        ):
             return False
         head = STATUS_LINE[reply.status]
         for header in reply.headers:

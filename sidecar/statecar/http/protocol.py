@@ -12,8 +12,11 @@ class SidecarProtocol(LeanProtocol):
     _unparsed_bytes = 0
     """Received since the last head, piece of a body or request ended."""
     _head_to_replay = b""
+    _is_broken = False
 
     def data_received(self, data: bytes) -> None:
+        if self._is_broken:
+            return
         self._unparsed_bytes += len(data)
         try:
             self.parser.feed_data(data)
@@ -23,8 +26,7 @@ class SidecarProtocol(LeanProtocol):
                 self.parser = httptools.HttpRequestParser(self)
                 self.data_received(replay)
         except httptools.HttpParserError as error:
-            if not self.transport.is_closing():
-                self._refuse(400, f"this is not a valid HTTP/1.1 request: {error}")
+            self._refuse(400, f"this is not a valid HTTP/1.1 request: {error}")
         else:
             if self._unparsed_bytes > self.max_header_bytes:  # httptools buffers an endless header or trailer
                 self._refuse_long_head()
@@ -62,6 +64,14 @@ class SidecarProtocol(LeanProtocol):
         self._refuse(431, f"the URL and headers are over the size limit of {self.max_header_bytes} bytes")
 
     def _refuse(self, status: int, message: str) -> None:
+        if self._is_broken:
+            return
+        self._is_broken = True
+        # A whole request before the bad one may write, and must not take this refusal for its answer.
+        cycles = [self._answering, *(cycle for cycle, _ in reversed(self.pipeline))] if self.cycle else []
+        if owed := [cycle for cycle in cycles if not (cycle.more_body or cycle.response_complete)]:
+            owed[-1].keep_alive = False
+            return
         body = error_reply(status, "ERR_MALFORMED_REQUEST", message).body
         head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(
             body

@@ -32,7 +32,7 @@ class _AdmittingProtocol(SidecarProtocol):
             (TICKET in scope or len(body) + len(cycle.body) > SMALL_BODY_BYTES)
             and self.admission
             # A handler that has ended, or may never run, would not release the ticket.
-            and not (cycle.response_started or self.pipeline)
+            and not (cycle.response_started or self.pipeline or scope["method"] == "OPTIONS")
             and ticket_for(scope, self.admission, self.max_body_bytes).state == "done"
         ):
             cycle.message_event.set()
