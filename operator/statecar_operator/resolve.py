@@ -13,7 +13,7 @@ from statecar.definitions.model import Definition, Problem
 from statecar.errors import Misconfigured
 from statecar.identity import Identity
 from statecar.state.plan import make_plan
-from statecar.text import quote
+from statecar.text import comma_list, quote
 from statecar_operator.names import Manifest, version_of
 
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
@@ -90,5 +90,16 @@ def offline_problem(definition: Definition) -> Problem | None:
         )
     except Misconfigured as error:
         if definition.problem or not unknown or error.cause in ("UnknownType", "MissingField"):
-            return Problem(error.cause, str(error))
+            return Problem(error.cause, _without_secrets(str(error), definition))
+    except Exception as error:  # one Component must not stop every replica; the message may hold a secret
+        failure = Misconfigured(f"reading spec.metadata failed with {type(error).__name__}")
+        return Problem(failure.cause, str(failure))
     return None
+
+
+def _without_secrets(message: str, definition: Definition) -> str:
+    """Any item may come from a Secret, also one whose parts a message quotes."""
+    for name in definition.secret_names:
+        for part in comma_list(definition.metadata.get(name, "")):
+            message = message.replace(quote(part), "***")
+    return message
