@@ -40,8 +40,10 @@ class Certificates:
         """When each CA was first and last seen in the Secret."""
         self.trust = ""
         self.ready = asyncio.Event()
-        # Loading a new certificate into this context changes it for both listeners, with no restart.
-        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        # Both listeners hand each handshake to the newest context. One context cannot be reloaded:
+        # it keeps a certificate for each kind of key, and would go on serving the old one.
+        self.context = self._newest = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.context.sni_callback = lambda connection, *_: setattr(connection, "context", self._newest)
 
     async def run(self, trust_changed: Callable[[], None]) -> None:
         complaint = ""
@@ -73,7 +75,7 @@ class Certificates:
             await self._publish(kind)
         announced = all(now - self._trusted[ca][0] >= HANDOVER_SECONDS for ca in authorities)
         if self.serving != content["tls.crt"] and (announced or not self.serving or self._expired()):
-            _load(self.context, content)
+            self._newest = _context_for(content)
             self.serving = content["tls.crt"]
             expiry = pki.read_certificates(self.serving)[0].not_valid_after_utc
             metrics.certificate_expiry.set(expiry.timestamp())
@@ -121,7 +123,7 @@ class Certificates:
             raise Unusable(f"{secret} needs ca.crt, tls.crt and tls.key, in PEM")
         if content != self._content:
             try:
-                _load(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), content)
+                _context_for(content)
             except ssl.SSLError:
                 raise Unusable(f"tls.key in {secret} is not the unencrypted key of tls.crt") from None
             if problem := pki.distrust(chain, authorities, self._config.host_names):
@@ -158,8 +160,10 @@ class Certificates:
                 await self._publish(kind)
 
 
-def _load(context: ssl.SSLContext, content: dict[str, bytes]) -> None:
+def _context_for(content: dict[str, bytes]) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with tempfile.NamedTemporaryFile() as file:
         file.write(content["tls.crt"] + b"\n" + content["tls.key"])
         file.flush()
         context.load_cert_chain(file.name, password="")
+    return context
