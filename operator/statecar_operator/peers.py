@@ -78,7 +78,9 @@ class Peers:
         addresses = {
             pod["metadata"]["name"]: pod["status"]["podIP"]
             for pod in pods
-            if pod["status"].get("phase") == "Running" and pod["metadata"]["name"] != self._own_pod
+            if pod["status"].get("phase") == "Running"
+            and pod["status"].get("podIP")  # it may have none while its node restarts
+            and pod["metadata"]["name"] != self._own_pod
         }
         for name, task in list(self._following.items()):
             if task.done() or name not in addresses:

@@ -35,6 +35,7 @@ class StatusWriter:
         self._streams = streams
         self._peers = peers
         self._events_only = events_only
+        self._led = False
         self._announced: dict[str, Verdict] = {}
         self._differs_since: dict[tuple[str, int], float] = {}
 
@@ -64,6 +65,8 @@ class StatusWriter:
             metrics.components.labels(ready).set(
                 sum(verdict.ready == ready for verdict, _ in verdicts.values())
             )
+        took_the_lead = self._peers.leading and not self._led
+        self._led = self._peers.leading
         differs_since, announced = {}, {}
         for key in self._directory.components.keys():  # noqa: SIM118 - not a dict
             if not (component := self._directory.components.get(key)):
@@ -82,6 +85,9 @@ class StatusWriter:
                 if now - since >= patience and await self._publish(component, shown, verdict):
                     del differs_since[episode]
                     shown = verdict
+            elif took_the_lead and self._events_only and verdict.ready == "False":
+                # It may have been due when no replica led, as after an install.
+                await self._publish(component, None, verdict)
             if shown:
                 announced[uid] = shown
         self._differs_since, self._announced = differs_since, announced
