@@ -109,6 +109,14 @@ def test_the_sidecar_moves_behind_a_mesh_that_is_injected_later():
     assert order == ["linkerd-proxy", "daprd", "migrate"]
 
 
+def test_an_empty_annotation_does_not_hide_daprs_spelling():
+    daprs = {"api-token-secret": "api", "sidecar-image": "daprio/daprd"}
+    empty = {f"statecar.io/{name}": "" for name in ("app-id", *daprs)}
+    pod = annotated_pod(daprs | empty)
+    pod["metadata"]["name"] = "orders-0"
+    assert sidecar(pod) == sidecar(annotated_pod(daprs))
+
+
 def test_a_default_gives_way_to_an_annotation():
     assert (
         sidecar(annotated_pod({"sidecar-memory-limit": "90Mi"}))["resources"]["requests"]["memory"] == "90Mi"

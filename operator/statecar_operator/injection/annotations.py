@@ -38,11 +38,8 @@ class Annotations:
         return self._written.get(OURS + "enabled", fallback).lower() == "true"
 
     def spelling(self, name: str) -> str:
-        return (
-            DAPRS + name
-            if DAPRS + name in self._written and OURS + name not in self._written
-            else OURS + name
-        )
+        ours = self._written.get(OURS + name, "").strip()
+        return DAPRS + name if DAPRS + name in self._written and not ours else OURS + name
 
     def get(self, name: str, parse: Callable[[str], T]) -> T | None:
         """An empty annotation, as charts often render, counts as none."""
@@ -59,6 +56,8 @@ class Annotations:
         for written in sorted(self._written):
             prefix, slash, name = written.partition("/")
             if prefix + slash not in (OURS, DAPRS) or name in self._known:
+                continue
+            if prefix + slash == OURS and not self._written[written].strip():
                 continue
             nearest = difflib.get_close_matches(name, self._known, n=1, cutoff=0.88)
             advice = f": did you mean {prefix}/{nearest[0]}?" if nearest else ""
