@@ -26,6 +26,9 @@ from statecar.listeners import Listeners, describe
 
 log = logging.getLogger(__name__)
 
+# More than 64 calls in flight hold, so that the collector does not keep scanning those.
+_YOUNG_OBJECTS = 5000
+
 
 async def run(config: Config, listeners: Listeners) -> int:
     """Returns the exit status."""
@@ -118,6 +121,7 @@ async def _with_child(sidecar: Sidecar, child: Child) -> int:
 
 async def _announce(sidecar: Sidecar, http_address: str, grpc_address: str) -> None:
     await sidecar.registry.ready.wait()
+    gc.set_threshold(_YOUNG_OBJECTS)
     gc.freeze()  # what start-up made is never garbage, and scanning it again pauses calls
     config = sidecar.config
     log.info(

@@ -56,4 +56,4 @@ def test_compression_and_a_packaged_codec_in_a_sidecar(start_sidecar, shared_red
     assert (plain, len(small) < 100, both) == (TEXT, True, MARK + b"backwards\0" + small[::-1])
     query = {"filter": {"GT": {"": "compress"}}}
     assert len(sidecar.http.post("/v1.0-alpha1/state/plain/query", json=query).json()["results"]) == 3
-    assert "forwards" in sidecar.health("slip")["error"]
+    assert "valueCodecs" in sidecar.health("slip")["error"]

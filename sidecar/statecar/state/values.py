@@ -107,7 +107,7 @@ def _installed(name: str, metadata: Mapping[str, str]) -> Codec:
     for entry in entry_points(group=ENTRY_POINT_GROUP, name=name):
         codec: Codec = entry.load()(metadata)
         return codec
-    raise Misconfigured(f"no installed package has the value codec {quote(name)}")
+    raise Misconfigured("no installed package has a codec that valueCodecs names")
 
 
 def parse_compression(written: str) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Where each cloud is and how to sign in to it, under Dapr's names. Imports no client."""
 
+import contextlib
 import re
 import urllib.parse
 from dataclasses import dataclass
@@ -9,10 +10,11 @@ from statecar.stores.settings import setting
 
 
 def http_url(written: str) -> str:
-    url = urllib.parse.urlsplit(written.strip())
-    if url.scheme not in ("http", "https") or not url.hostname:
-        raise ValueError("must be a URL that starts with https:// or http://")
-    return written.strip().rstrip("/")
+    with contextlib.suppress(ValueError):  # its message repeats part of the URL
+        url = urllib.parse.urlsplit(written.strip())
+        if url.scheme in ("http", "https") and url.hostname:
+            return written.strip().rstrip("/")
+    raise ValueError("must be a URL that starts with https:// or http://")
 
 
 def _roles_anywhere(_written: str) -> str:
