@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import logging
+import random
 import threading
 import time
 from typing import Any
@@ -24,6 +26,8 @@ log = logging.getLogger(__name__)
 RESYNC_SECONDS = 60.0
 WATCH_SECONDS = 60
 STUCK_SECONDS = 300.0
+FIRST_WAIT_SECONDS = 1.0
+LONGEST_WAIT_SECONDS = 16.0
 _WATCHED = ("components", "resiliencies", "secrets", "pods")
 
 
@@ -37,8 +41,6 @@ class Watches:
         self._readable_since: dict[str, float] = {}
         self._home = asyncio.get_running_loop()
         self._relisted = asyncio.Event()
-        self._stop = threading.Event()
-        self._watchers: set[asyncio.Task[Any]] = set()
 
     @property
     def silence(self) -> float:
@@ -67,15 +69,26 @@ class Watches:
             await asyncio.sleep(1)
 
     async def run(self) -> None:
-        # On the main thread kopf takes the signals, and on its way out it cancels every task on its loop.
-        # A thread of its own spares ours, and keeps a relist of many Secrets out of admission's queue.
-        # It is a daemon, as kopf never ends if it stops just as it opens a watch.
-        threading.Thread(target=asyncio.run, args=(self._kopf(),), daemon=True).start()
-        try:
-            await together(asyncio.to_thread(self._stop.wait), self._keep_resyncing())
-        finally:
-            self._stop.set()
-        raise RuntimeError("kopf has stopped")
+        await together(self._keep_watching(), self._keep_resyncing())
+
+    async def _keep_watching(self) -> None:
+        """kopf gives up on most errors. The replica must not: they tend to reach every replica at once."""
+        wait = FIRST_WAIT_SECONDS
+        while True:
+            began, stop = time.monotonic(), threading.Event()
+            # On the main thread kopf takes the signals, and on its way out it cancels every task on its loop.
+            # A thread of its own spares ours, and keeps a relist of many Secrets out of admission's queue.
+            threading.Thread(target=asyncio.run, args=(self._kopf(stop),), name="kopf", daemon=True).start()
+            try:
+                await asyncio.to_thread(stop.wait)
+            finally:
+                stop.set()
+            log.warning("the watches have stopped; starting them again")
+            if time.monotonic() - began > WATCH_SECONDS:
+                wait = FIRST_WAIT_SECONDS
+            await asyncio.sleep(random.uniform(wait / 2, wait))
+            wait = min(2 * wait, LONGEST_WAIT_SECONDS)
+            await self.first_lists()
 
     async def _keep_resyncing(self) -> None:
         while True:
@@ -110,16 +123,17 @@ class Watches:
             if scope in ("", caller.namespace) and caller.uid not in present:
                 self._streams.revoke(caller.uid)
 
-    async def _kopf(self) -> None:
+    async def _kopf(self, stop: threading.Event) -> None:
         """Event handlers only: the other kinds put finalizers, or whole objects, on what they watch."""
         registry = kopf.OperatorRegistry()
         home = self._home
+        shape = functools.partial(self._shape_watch, stop, set())
+        sessions: list[aiohttp.ClientSession] = []
 
         @kopf.on.login(registry=registry)
         async def login(**_: Any) -> kopf.AiohttpSession:
-            return kopf.AiohttpSession(
-                server=self._kube.server, aiohttp_session=self._kube.new_session([self._shape_watch])
-            )
+            sessions.append(self._kube.new_session([shape]))
+            return kopf.AiohttpSession(server=self._kube.server, aiohttp_session=sessions[-1])
 
         @kopf.on.event("dapr.io", "v1alpha1", "components", registry=registry)
         async def component(event: kopf.RawEvent, **_: Any) -> None:
@@ -138,27 +152,40 @@ class Watches:
             if _deleted(event):
                 home.call_soon_threadsafe(self._streams.revoke, _object(event)["metadata"]["uid"])
 
-        try:
-            await kopf.operator(
-                stop_flag=self._stop,
+        running = asyncio.create_task(
+            kopf.operator(
                 registry=registry,
                 settings=_kopf_settings(),
                 standalone=True,
                 clusterwide=not self._config.namespaces,
                 namespaces=self._config.namespaces,
             )
-        except Exception:
-            log.exception("a watch has failed")
-        finally:
-            self._stop.set()
+        )
+        running.add_done_callback(lambda _: stop.set())
+        await asyncio.to_thread(stop.wait)
+        # kopf's own shutdown leaves watchers behind, and they can swallow a cancellation.
+        while tasks := [task for task in asyncio.all_tasks() if task is not asyncio.current_task()]:
+            for task in tasks:
+                task.cancel()
+            await asyncio.sleep(0.05)
+        for session in sessions:
+            await session.close()
+        if not running.cancelled() and (error := running.exception()):
+            log.warning("a watch has failed: %r", error)
 
     async def _shape_watch(
-        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+        self,
+        stop: threading.Event,
+        watchers: set[asyncio.Task[Any]],
+        request: aiohttp.ClientRequest,
+        send: aiohttp.ClientHandlerType,
     ) -> aiohttp.ClientResponse:
         """Asks for Secrets and pods without their content, and notes each watch that is renewed."""
         watching = "watch" in request.url.query
-        if request.url.name in _WATCHED and (watcher := asyncio.current_task()):
-            self._stop_with(watcher)
+        if request.url.name in _WATCHED and (watcher := asyncio.current_task()) and watcher not in watchers:
+            # A watcher ends only by failing, and kopf may then hang with the rest of its watches dead.
+            watchers.add(watcher)
+            watcher.add_done_callback(lambda _: stop.set())
         if request.url.name in ("secrets", "pods"):
             request.headers["Accept"] = METADATA if watching else METADATA_LIST
         response = await send(request)
@@ -168,12 +195,6 @@ class Watches:
             # kopf lists after a gap in its watch, and says nothing of what was deleted in that gap.
             self._home.call_soon_threadsafe(self._relisted.set)
         return response
-
-    def _stop_with(self, watcher: asyncio.Task[Any]) -> None:
-        """A watcher ends only by failing, and kopf may then hang with the rest of its watches dead."""
-        if watcher not in self._watchers:
-            self._watchers.add(watcher)
-            watcher.add_done_callback(lambda _: self._stop.set())
 
 
 def _object(event: kopf.RawEvent) -> Manifest:
@@ -189,6 +210,7 @@ def _kopf_settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True
     settings.posting.enabled = False
+    settings.process.ultimate_exiting_timeout = None  # or a kopf that is slow to stop kills the process
     settings.watching.label_selectors["", "v1", "pods"] = INJECTED_LABEL
     settings.watching.chunk_size = PAGE
     settings.watching.server_timeout = WATCH_SECONDS

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 
 import pytest
 from aiohttp import web
@@ -35,6 +36,7 @@ class Server:
         self.objects = FakeApi()
         self.watches = {}
         self.accepted = {}
+        self.refusals = []
 
     async def answer(self, request):
         if request.path in DISCOVERY:
@@ -45,6 +47,8 @@ class Server:
             items, version = await self.objects.list(request.path)
             empty = None if "PartialObjectMetadata" in request.headers["Accept"] else []
             return web.json_response({"items": items or empty, "metadata": {"resourceVersion": str(version)}})
+        if self.refusals and plural == "components":
+            return web.json_response({"kind": "Status"}, status=self.refusals.pop())
         response = web.StreamResponse()
         await response.prepare(request)
         events = self.watches[plural] = asyncio.Queue()
@@ -53,7 +57,8 @@ class Server:
 
 
 @pytest.fixture
-async def watching(tmp_path):
+async def watching(tmp_path, monkeypatch):
+    monkeypatch.setattr("statecar_operator.watches.FIRST_WAIT_SECONDS", 0.02)
     server, application = Server(), web.Application()
     application.router.add_get("/{path:.*}", server.answer)
     (tmp_path / "token").write_text("token")
@@ -90,8 +95,19 @@ async def test_a_deletion_during_a_gap_in_the_watch_is_noticed(watching):
     await until(lambda: not directory.entry(("shop", "a")), seconds=30)  # sooner than the periodic resync
 
 
-async def test_a_watch_that_dies_ends_the_replica(watching):
-    server, _, running = watching
-    server.watches["pods"].put_nowait({"type": "ERROR", "object": {"code": 500}})
-    await until(running.done)
-    assert running.exception()
+@pytest.mark.parametrize("refusals", [[], [401], [400, 404, 410]], ids=str)
+async def test_a_watch_that_fails_is_started_again(watching, refusals):
+    server, directory, running = watching
+    broken, server.watches, server.refusals = server.watches, {}, list(refusals)
+    broken["pods"].put_nowait({"type": "ERROR", "object": {"code": 500}})
+    await until(lambda: "components" in server.watches or running.done())
+    assert not running.done(), running.exception()
+    assert server.refusals == []
+
+    # No list has this one, so only a watch can bring it.
+    server.objects.put("components", {"metadata": {"name": "a"}, "spec": {"type": "state.in-memory"}})
+    component = server.objects.remove("components", "a")
+    component["metadata"]["resourceVersion"] = "1000000"
+    server.watches["components"].put_nowait({"type": "ADDED", "object": component})
+    await until(lambda: directory.entry(("shop", "a")))
+    await until(lambda: [thread.name for thread in threading.enumerate()].count("kopf") == 1, seconds=30)
