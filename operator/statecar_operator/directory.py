@@ -68,6 +68,7 @@ class Directory:
         self._secret_names: defaultdict[str, dict[str, frozenset[str]]] = defaultdict(dict)
         self._stale: set[Key] = set()
         self._resolving: dict[Key, asyncio.Task[None]] = {}
+        self._retries: dict[Key, asyncio.TimerHandle] = {}
         self._fetches = asyncio.Semaphore(16)
         self._verifying: dict[str, asyncio.Task[None]] = {}
         self._verification_turn = asyncio.Lock()
@@ -129,6 +130,8 @@ class Directory:
         self.components.replace(scope, *await self._kube.list(path("components", scope)))
         self.resiliencies.replace(scope, *await self._kube.list(path("resiliencies", scope)))
         for key in self.components.keys(scope):
+            if key in self._retries:
+                continue  # its entry already says that a Secret cannot be read
             # One at a time, so that a real edit never queues behind these.
             if key in self._resolving or self._secret_names.get(key[0], {}).get(key[1]):
                 await asyncio.shield(self._resolve_soon(key))
@@ -172,28 +175,40 @@ class Directory:
         try:
             while key in self._stale:
                 self._stale.remove(key)
-                try:
-                    await self._resolve(key)
-                except ApiError as error:
-                    log.warning("cannot read a Secret of Component %s/%s: %s", *key, error)
-                    self._stale.add(key)
-                    await asyncio.sleep(RETRY_SECONDS)
+                failure = await self._resolve(key)
+                if retry := self._retries.pop(key, None):
+                    retry.cancel()
+                if failure:
+                    log.warning("cannot read a Secret of Component %s/%s: %s", *key, failure)
+                    self._retries[key] = asyncio.get_running_loop().call_later(
+                        RETRY_SECONDS, self._resolve_soon, key
+                    )
         finally:
             del self._resolving[key]
 
-    async def _resolve(self, key: Key) -> None:
+    async def _resolve(self, key: Key) -> ApiError | None:
+        """An unreadable Secret counts as a bad edit: an older copy could undo what another replica sent."""
         namespace, name = key
         component = self.components.get(key)
         if component is None or not is_state_component(component):
-            return
-        secrets = {}
-        for secret in self._secret_names[namespace][name]:
-            async with self._fetches:
-                secrets[secret] = await self._kube.find(path("secrets", namespace, secret))
+            return None
+        secrets: dict[str, Manifest | None] = dict.fromkeys(sorted(self._secret_names[namespace][name]))
+        failure = None
+        try:
+            for secret in secrets:
+                async with self._fetches:
+                    secrets[secret] = await self._kube.find(path("secrets", namespace, secret))
+        except ApiError as error:
+            failure = error
         latest = self.components.get(key)
         if latest and _edit(latest) == _edit(component):
             uid, scopes = component["metadata"]["uid"], component.get("scopes") or []
-            self._store(Edition(namespace, uid, scopes, resolve(component, secrets)))
+            definition = resolve(component, secrets)
+            if failure:
+                message = f"check the API server, and the operator's access to Secrets: {failure}"
+                definition = msgspec.structs.replace(definition, problem=Problem("UnreadableSecret", message))
+            self._store(Edition(namespace, uid, scopes, definition))
+        return failure
 
     def _store(self, edition: Edition) -> None:
         definition = edition.definition

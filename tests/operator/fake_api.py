@@ -3,7 +3,7 @@
 import copy
 import itertools
 
-from statecar_operator.kube import path
+from statecar_operator.kube import ApiError, path
 from statecar_operator.names import AUDIENCE
 
 
@@ -13,6 +13,7 @@ class FakeApi:
     def __init__(self):
         self._objects = {}
         self._clock = itertools.count(1)
+        self.failing = set()
 
     def put(self, plural, manifest, namespace="shop"):
         url = path(plural, namespace, manifest["metadata"]["name"])
@@ -27,6 +28,8 @@ class FakeApi:
         return self._objects.pop(path(plural, namespace, name))
 
     async def find(self, url):
+        if url in self.failing:
+            raise ApiError(500, f"GET {url}: 500 Internal Server Error")
         return copy.deepcopy(self._objects.get(url))
 
     async def list(self, url):

@@ -14,6 +14,7 @@ from statecar_operator import pki
 from statecar_operator.callers import Callers
 from statecar_operator.directory import Directory
 from statecar_operator.injection.pod import inject
+from statecar_operator.kube import path
 from statecar_operator.streams import Streams
 from tests.operator.fake_api import FakeApi
 from tests.operator.samples import CONFIG, annotated_pod, password_secret, redis_component, until
@@ -216,6 +217,31 @@ async def test_a_replica_that_is_behind_undoes_nothing(world):
     await until(lambda: world.streams.census().tallies)
     for snapshot in sidecar.snapshots[seen - 1 :]:
         assert [store.wanted.metadata["redispassword"] for store in snapshot.stores] == ["second"] * 2
+
+
+@pytest.mark.parametrize("replica", ["running", "new"])
+async def test_a_secret_that_cannot_be_read_stalls_nothing_and_takes_no_store_away(
+    world, monkeypatch, replica
+):
+    monkeypatch.setattr("statecar_operator.directory.RETRY_SECONDS", 0.02)
+    near, far = await world.start("orders"), await world.start("far", namespace="next-door")
+    await until(lambda: near.setting("redispassword", of="proven") == "first")
+    world.fail()
+    world.api.failing.add(path("secrets", "shop", "redis"))
+    for namespace in ("shop", "next-door"):
+        world.api.put("secrets", password_secret("own", name="own"), namespace)
+        world.api.put("components", redis_component("new", secret="own"), namespace)
+    directory = world.directory if replica == "running" else Directory(world.api)
+    await asyncio.wait_for(directory.resync(""), 30)
+    world.take_over(directory)
+    await until(lambda: "new" in near.stores and "new" in far.stores)
+    assert directory.entry(("shop", "statestore")).problem.reason == "UnreadableSecret"
+    assert near.setting("redispassword", of="proven") == "first"
+
+    world.api.put("secrets", password_secret("second"))
+    world.api.failing.clear()
+    await until(lambda: not near.stores["statestore"].wanted.problem)
+    assert near.setting("redispassword") == "second"
 
 
 @pytest.mark.parametrize(
