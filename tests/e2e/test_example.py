@@ -114,6 +114,11 @@ def test_other_pods_are_left_alone(shop, annotations):
     assert not sidecar_of(json.loads(shop.dry_run(pod("other", annotations=annotations)).data))
 
 
+def test_an_empty_annotation_does_not_opt_out(shop):
+    body = pod("blank", annotations={"dapr.io/enabled": "true", "statecar.io/enabled": ""})
+    assert sidecar_of(json.loads(shop.dry_run(body).data))
+
+
 def test_the_preview_is_what_the_webhook_does(shop):
     manifest = {"apiVersion": "v1", "kind": "Pod"} | pod("previewed")
     image = manifest["spec"]["containers"][0]["image"]

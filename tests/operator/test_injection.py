@@ -44,6 +44,10 @@ def test_injection_is_as_reviewed_pure_and_idempotent(source):
         ({"dapr.io/enabled": "true"}, True, False),
         ({"statecar.io/enabled": "true"}, True, True),
         ({"statecar.io/enabled": "false"}, False, False),
+        ({"statecar.io/enabled": "true\n"}, True, True),
+        ({"dapr.io/enabled": "true", "statecar.io/enabled": ""}, False, True),
+        ({"dapr.io/enabled": "true", "statecar.io/enabled": " "}, False, True),
+        ({"dapr.io/enabled": "true", "statecar.io/enabled": ""}, True, False),
     ],
 )
 def test_who_opts_in(annotations, beside_dapr, expected):

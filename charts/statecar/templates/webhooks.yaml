@@ -19,12 +19,13 @@ webhooks:
       - name: opted-in
         expression: >-
           has(object.metadata.annotations) && ('statecar.io/enabled' in object.metadata.annotations
-          ? object.metadata.annotations['statecar.io/enabled'].lowerAscii() == 'true'
+          && object.metadata.annotations['statecar.io/enabled'].trim() != ''
+          ? object.metadata.annotations['statecar.io/enabled'].trim().lowerAscii() == 'true'
           {{- if .Values.besideDapr }}
           : false)
           {{- else }}
           : 'dapr.io/enabled' in object.metadata.annotations
-          && object.metadata.annotations['dapr.io/enabled'].lowerAscii() == 'true')
+          && object.metadata.annotations['dapr.io/enabled'].trim().lowerAscii() == 'true')
           {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -35,7 +35,7 @@ class Annotations:
     def enabled(self, *, beside_dapr: bool) -> bool:
         """The same rule as the webhook's `matchConditions`."""
         fallback = "" if beside_dapr else self._written.get(DAPRS + "enabled", "")
-        return self._written.get(OURS + "enabled", fallback).lower() == "true"
+        return (self._written.get(OURS + "enabled", "").strip() or fallback.strip()).lower() == "true"
 
     def spelling(self, name: str) -> str:
         ours = self._written.get(OURS + name, "").strip()

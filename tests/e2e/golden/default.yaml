@@ -260,8 +260,8 @@ webhooks:
   matchConditions:
   - name: opted-in
     expression: 'has(object.metadata.annotations) && (''statecar.io/enabled'' in object.metadata.annotations
-      ? object.metadata.annotations[''statecar.io/enabled''].lowerAscii() == ''true''
-      : ''dapr.io/enabled'' in object.metadata.annotations && object.metadata.annotations[''dapr.io/enabled''].lowerAscii()
+      && object.metadata.annotations[''statecar.io/enabled''].trim() != '''' ? object.metadata.annotations[''statecar.io/enabled''].trim().lowerAscii()
+      == ''true'' : ''dapr.io/enabled'' in object.metadata.annotations && object.metadata.annotations[''dapr.io/enabled''].trim().lowerAscii()
       == ''true'')'
 ---
 apiVersion: policy/v1

@@ -280,8 +280,8 @@ webhooks:
   matchConditions:
   - name: opted-in
     expression: 'has(object.metadata.annotations) && (''statecar.io/enabled'' in object.metadata.annotations
-      ? object.metadata.annotations[''statecar.io/enabled''].lowerAscii() == ''true''
-      : false)'
+      && object.metadata.annotations[''statecar.io/enabled''].trim() != '''' ? object.metadata.annotations[''statecar.io/enabled''].trim().lowerAscii()
+      == ''true'' : false)'
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
