@@ -5,6 +5,7 @@ from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store
 
 from statecar_operator import pki
+from tests.operator.samples import CONFIG
 
 HOSTS = ["statecar.system.svc", "statecar.system.svc.cluster.local"]
 DAY = 86400
@@ -57,3 +58,9 @@ def test_distrust_names_the_cause():
     assert distrust(hosts=HOSTS[:1]) == f"must have the DNS name {HOSTS[1]}"
     assert distrust(issued=now - timedelta(days=2)).startswith("expired")
     assert distrust(other_ca=pki.renew({}, HOSTS, now, DAY, DAY)) == "is not signed by any CA in the bundle"
+
+
+def test_a_ca_put_in_the_secret_is_kept_although_it_is_shorter_than_the_default():
+    now, hosts = datetime.now(UTC), CONFIG.host_names
+    content = pki.renew({}, hosts, now, 86400, 86400)
+    assert pki.renew(content, hosts, now + timedelta(hours=1), *CONFIG.lifetimes) == content
