@@ -1,6 +1,7 @@
 """Publishes verdicts as status and Events: only on change, and only from the leading replica."""
 
 import asyncio
+import dataclasses
 import logging
 import time
 from collections import Counter, defaultdict
@@ -11,7 +12,7 @@ from statecar_operator import metrics
 from statecar_operator.census import Tally
 from statecar_operator.directory import Directory
 from statecar_operator.kube import ApiError, Kube, path
-from statecar_operator.names import Key, Manifest, key_of
+from statecar_operator.names import STREAM_PORT, Key, Manifest, key_of
 from statecar_operator.peers import Peers
 from statecar_operator.streams import Streams
 from statecar_operator.verdict import Verdict, judge
@@ -24,6 +25,9 @@ NEWS_SECONDS = 0.5
 RECOUNT_SECONDS = 2.0
 DOUBT_SECONDS = 12.0
 """Longer than a sidecar takes to move to another replica, or to give up on a store."""
+UNHEARD = (
+    f"Some sidecars may be uncounted: let the operator's replicas reach each other on port {STREAM_PORT}."
+)
 
 
 class StatusWriter:
@@ -53,9 +57,10 @@ class StatusWriter:
         seen = None
         while True:
             await asyncio.sleep(PASS_SECONDS)
-            inputs = self._streams.census(), dict(self._peers.censuses), self._directory.changes.count
-            if (inputs, self._peers.leading) != seen or self._differs_since:
-                seen = inputs, self._peers.leading
+            peers = dict(self._peers.censuses), self._peers.leading, self._peers.all_heard
+            inputs = self._streams.census(), peers, self._directory.changes.count
+            if inputs != seen or self._differs_since:
+                seen = inputs
                 await self._publish_what_is_due()
 
     async def _publish_what_is_due(self) -> None:
@@ -78,6 +83,11 @@ class StatusWriter:
             if key not in verdicts or not (entry := self._directory.entry(key)) or entry.wanted.uid != uid:
                 continue
             verdict, complete = verdicts[key]
+            if verdict.ready == "True" and not self._peers.all_heard:
+                # The store may be failing for the sidecars of the replica that is not heard.
+                verdict = dataclasses.replace(
+                    verdict, ready="Unknown", reason="ReplicaUnheard", message=UNHEARD
+                )
             if verdict != shown:
                 episode = uid, entry.wanted.definition.revision
                 since = differs_since[episode] = self._differs_since.get(episode, now)
