@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import json
+import random
 import ssl
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client import REGISTRY
@@ -205,6 +208,31 @@ async def test_a_restarted_container_serves_from_its_cache_and_catches_up(world,
     await until(lambda: sidecar.setting("redishost") == "other")
 
 
+async def test_sidecars_spread_their_attempts_to_reconnect(tmp_path, monkeypatch):
+    async def refused(*_):
+        raise ConnectionRefusedError
+
+    async def waits_of_a_sidecar():
+        waits = []
+
+        async def sleep(seconds):
+            waits.append(seconds)
+            if len(waits) == 6:
+                raise StopAsyncIteration
+
+        monkeypatch.setattr("statecar.definitions.operator.asyncio", SimpleNamespace(sleep=sleep))
+        source = OperatorSource("localhost", 1, trust=TRUST, token_file=tmp_path, cache_folder=tmp_path)
+        with pytest.raises(StopAsyncIteration):
+            await source._stay_connected(Sidecar())
+        return waits
+
+    monkeypatch.setattr(OperatorSource, "_follow", refused)
+    monkeypatch.setattr("statecar.definitions.operator.random", random.Random(1))
+    attempts = zip(*[await waits_of_a_sidecar() for _ in range(100)], strict=True)
+    for waits, longest in zip(attempts, (1, 2, 4, 8, 8, 8), strict=True):
+        assert {int(4 * wait / longest) for wait in waits} == {0, 1, 2, 3}
+
+
 async def test_a_replica_that_is_behind_undoes_nothing(world):
     behind = await world.new_directory()
     sidecar = await world.start("orders")
@@ -221,11 +249,12 @@ async def test_a_replica_that_is_behind_undoes_nothing(world):
 
 @pytest.mark.parametrize("replica", ["running", "new"])
 async def test_a_secret_that_cannot_be_read_stalls_nothing_and_takes_no_store_away(
-    world, monkeypatch, replica
+    world, monkeypatch, tmp_path, replica
 ):
     monkeypatch.setattr("statecar_operator.directory.RETRY_SECONDS", 0.02)
     near, far = await world.start("orders"), await world.start("far", namespace="next-door")
-    await until(lambda: near.setting("redispassword", of="proven") == "first")
+    cache = tmp_path / "orders/definitions.json"
+    await until(lambda: json.loads(cache.read_text())["stores"]["statestore"]["proven"])
     world.fail()
     world.api.failing.add(path("secrets", "shop", "redis"))
     for namespace in ("shop", "next-door"):

@@ -3,18 +3,18 @@
 import asyncio
 import json
 import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from statecar_operator.callers import Callers
-from statecar_operator.directory import Directory
 from statecar_operator.kube import Kube
-from statecar_operator.streams import Streams
-from statecar_operator.watches import Watches
+from statecar_operator.replica import Replica
+from statecar_operator.watches import STUCK_SECONDS
 from tests.operator.fake_api import FakeApi
-from tests.operator.samples import CONFIG, TRUST, until
+from tests.operator.samples import CONFIG, until
 
 
 def resources(*plurals):
@@ -64,14 +64,14 @@ async def watching(tmp_path, monkeypatch):
     (tmp_path / "token").write_text("token")
     async with TestServer(application) as listening:
         kube = Kube(f"http://127.0.0.1:{listening.port}", tmp_path / "token", False)
-        directory = Directory(kube)
-        watches = Watches(kube, CONFIG, directory, Streams(directory, Callers(kube, CONFIG), lambda: TRUST))
+        replica = Replica(kube, CONFIG, "own")
+        watches = replica._watches
         await watches.first_lists()
         running = asyncio.create_task(watches.run())
         try:
             await until(lambda: len(server.watches) == 4 or running.done())
             assert not running.done(), running.exception()
-            yield server, directory, running
+            yield server, replica, running
         finally:
             running.cancel()
             await asyncio.gather(running, return_exceptions=True)
@@ -84,7 +84,8 @@ async def test_secrets_are_watched_without_their_content(watching):
 
 
 async def test_a_deletion_during_a_gap_in_the_watch_is_noticed(watching):
-    server, directory, _ = watching
+    server, replica, _ = watching
+    directory = replica._directory
     component = server.objects.put(
         "components", {"metadata": {"name": "a"}, "spec": {"type": "state.in-memory"}}
     )
@@ -97,7 +98,8 @@ async def test_a_deletion_during_a_gap_in_the_watch_is_noticed(watching):
 
 @pytest.mark.parametrize("refusals", [[], [401], [400, 404, 410]], ids=str)
 async def test_a_watch_that_fails_is_started_again(watching, refusals):
-    server, directory, running = watching
+    server, replica, running = watching
+    directory = replica._directory
     broken, server.watches, server.refusals = server.watches, {}, list(refusals)
     broken["pods"].put_nowait({"type": "ERROR", "object": {"code": 500}})
     await until(lambda: "components" in server.watches or running.done())
@@ -111,3 +113,18 @@ async def test_a_watch_that_fails_is_started_again(watching, refusals):
     server.watches["components"].put_nowait({"type": "ADDED", "object": component})
     await until(lambda: directory.entry(("shop", "a")))
     await until(lambda: [thread.name for thread in threading.enumerate()].count("kopf") == 1, seconds=30)
+
+
+async def test_liveness_fails_while_any_watch_is_silent(watching, monkeypatch):
+    server, replica, _ = watching
+    watches = replica._watches
+    await until(lambda: len(watches._renewed_at) == 4)
+    assert (await replica._live(None)).status == 200
+    later = SimpleNamespace(monotonic=lambda: time.monotonic() + STUCK_SECONDS + 1)
+    monkeypatch.setattr("statecar_operator.watches.time", later)
+    for renewed, events in enumerate(list(server.watches.values()), 1):
+        with pytest.raises(web.HTTPServiceUnavailable):
+            await replica._live(None)
+        events.put_nowait({"type": "ERROR", "object": {"code": 410}})
+        await until(lambda n=renewed: sum(at > time.monotonic() for at in watches._renewed_at.values()) == n)
+    assert (await replica._live(None)).status == 200
