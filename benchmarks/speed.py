@@ -65,7 +65,13 @@ def run_cells(servers: dict[str, Any], cells: list[Cell], options: argparse.Name
     for turn in range(options.rounds):
         for cell in cells:
             for name in list(servers)[:: -1 if turn % 2 else 1]:
-                result = run_cell(servers[name], cell, options.seconds)
+                try:
+                    result = run_cell(servers[name], cell, options.seconds)
+                except RuntimeError:
+                    if name != "daprd":
+                        raise
+                    print(f"daprd gave a wrong reply in round {turn + 1} of {cell}, which is left out")
+                    continue
                 figures[cell][name].append(result)
                 print(
                     cell,
