@@ -143,8 +143,8 @@ def test_a_job_is_the_same_in_whatever_order_a_set_comes(tmp_path):
 def test_max_rate_slows_a_copy(moving):
     moving.plant({f"k{number}": b"1" for number in range(30)})
     started = time.monotonic()
-    moving.run("copy", moving.manifest(), moving.manifest(keyPrefix=moving.other), "--max-rate", 40)
-    assert time.monotonic() - started > 0.45  # batches of 4 and 16 keys come before the last
+    moving.run("copy", moving.manifest(), moving.manifest(keyPrefix=moving.other), "--max-rate", 30)
+    assert time.monotonic() - started > 0.5  # a batch of 16 keys comes before the last
 
 
 def test_an_unreadable_value_is_named_and_the_rest_is_copied(moving):
