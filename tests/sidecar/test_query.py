@@ -117,6 +117,8 @@ def test_query_and_aggregate_over_http(shared_sidecar, key):
     last = query(body | {"page": {"limit": 1, "token": first.json()["token"]}}).json()
     etag = http.get(f"/v1.0/state/redis/{key}0").headers["etag"]
     assert last == {"results": [{"key": f"{key}0", "data": json.loads(people[0]), "etag": etag}]}
+    for limit in (1.0, "1"):
+        assert query(body | {"page": {"limit": limit}}).content == first.content
     assert query({"filter": {"EQ": {"city": "Bern"}}}).status_code == 204
     assert "filtre" in query({"filtre": {}}).json()["message"]
 

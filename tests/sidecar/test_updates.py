@@ -105,6 +105,7 @@ def test_increment_is_exact(shared_sidecar, key):
         return shared_sidecar.http.post(f"/statecar/v1/{store}/increment", content=f'{{"key":"{key}"{rest}}}')
 
     assert add("").json()["value"] == 1
+    assert add(',"by":0.0').content.startswith(b'{"value":1,')
     assert add(',"by":9007199254740992').json()["value"] == 9007199254740993
     assert add(',"by":-9007199254740992.9').content.startswith(b'{"value":0.1,')
     assert add(',"by":0.2').content.startswith(b'{"value":0.3,')

@@ -65,6 +65,9 @@ def increment(by: Raw) -> Edit:
     step = documents.parse(bytes(by), "body")
     if not documents.is_number(step):
         raise BadRequest('"by" must be a JSON number')
+    # Adding 1.0 must not turn a counter into 2.0, which a typed client cannot read as an integer.
+    if (whole := exact_sum(step, 0)) == int(whole):
+        step = int(whole)
 
     def edit(current: bytes | None) -> bytes:
         number = 0 if current is None else documents.document(current)
