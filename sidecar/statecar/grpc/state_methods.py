@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import msgspec
-
 from statecar.api.records import record_metadata
 from statecar.api.sidecar import Sidecar
 from statecar.errors import BadRequest, TooManyOperations, UnknownOperation
@@ -12,7 +10,8 @@ from statecar.grpc.methods import DAPR_SERVICE, CallHeaders, Service
 from statecar.keyspace.scope import Scope
 from statecar.query.search import search
 from statecar.state.changes import Change
-from statecar.state.limits import check_item_count, check_nesting
+from statecar.state.json_text import json_text
+from statecar.state.limits import check_item_count
 from statecar.state.retries import RetryPolicy, request_policy
 from statecar.state.service import PLAIN_READ, ReadOptions
 from statecar.stores.base import Record
@@ -23,7 +22,6 @@ service = Service(DAPR_SERVICE)
 _CONCURRENCY = {0: None, 1: "first-write", 2: "last-write"}
 _CONSISTENCY = {0: None, 1: "eventual", 2: "strong"}
 _RETRY = (b"retryinterval", b"retrythreshold", b"retrypattern")
-_ANY_JSON = msgspec.json.Decoder(msgspec.Raw)
 
 
 @service.add("GetState", pb.GetStateRequest, "ERR_STATE_GET")
@@ -96,10 +94,8 @@ async def execute_transaction(
 async def query_state(
     sidecar: Sidecar, request: pb.QueryStateRequest, headers: CallHeaders
 ) -> pb.QueryStateResponse:
-    text = request.query.encode()
-    check_nesting(text)
     scope = Scope.of(dict(request.metadata), retry=_retry(headers))
-    page = await search(sidecar.service, request.store_name, text, scope)
+    page = await search(sidecar.service, request.store_name, request.query.encode(), scope)
     rows = [pb.QueryStateItem(key=key, data=record.value, etag=record.etag) for key, record in page.rows]
     return pb.QueryStateResponse(results=rows, token=page.token)
 
@@ -145,17 +141,7 @@ def _change(item: pb.StateItem | pb.DeleteStateRequest, value: bytes | None, hea
 
 
 def _is_json(value: bytes | None) -> bool:
-    """Whether HTTP would have taken it as a value."""
-    if not value:
-        return False
-    try:
-        check_nesting(value)
-        _ANY_JSON.decode(value)
-        if not value.isascii():
-            value.decode()
-    except (BadRequest, msgspec.DecodeError, UnicodeDecodeError):
-        return False
-    return True
+    return value is not None and json_text(value) is not None
 
 
 def _is_upsert(operation: str) -> bool:

@@ -8,7 +8,6 @@ import msgspec
 
 from statecar import text
 from statecar.api.failures import describe
-from statecar.api.records import as_json, record_metadata
 from statecar.api.sidecar import Sidecar
 from statecar.errors import BadRequest, StateError
 from statecar.http.bodies import Body, BulkItem, Item
@@ -235,9 +234,10 @@ async def _events(changes: AsyncGenerator[list[Found] | None], says_synced: bool
 def _change_event(key: str, found: Record | StateError | None) -> bytes:
     data: dict[str, Any] = {"key": key}
     if isinstance(found, Record):
-        value, encoding = as_json(found.value)
-        metadata = record_metadata(found) | ({"encoding": encoding} if encoding else {})
-        data |= {"value": value, "etag": found.etag} | ({"metadata": metadata} if metadata else {})
+        item = bulk_item(key, found)
+        data |= {"value": item.data, "etag": item.etag} | (
+            {"metadata": item.metadata} if item.metadata else {}
+        )
     elif found:
         data["error"] = str(found)
     return event("put" if found else "delete", msgspec.json.encode(data))

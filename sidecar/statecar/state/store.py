@@ -82,6 +82,14 @@ class Store:
     ) -> list[Record | StateError | None]:
         """The decoded values of the first of these keys: as many as are safe to hold at once."""
         found = await self.driver.get_many(stored_keys[: batch.keys], read)
+        results, size = self.decode_each(found)
+        batch.saw(len(results), size)
+        return results
+
+    def decode_each(
+        self, found: Sequence[Record | StateError | None]
+    ) -> tuple[list[Record | StateError | None], int]:
+        """The first of these, decoded, up to the size of a reply; and the size of their values."""
         results: list[Record | StateError | None] = []
         size = 0
         for result in found:
@@ -96,8 +104,7 @@ class Store:
             results.append(result)
             if size > MAX_REPLY_BYTES:  # compressed values can be far larger than they looked
                 break
-        batch.saw(len(results), size)
-        return results
+        return results, size
 
 
 def without_secrets(error: Exception, plan: Plan, unexpected: type[StateError] = StoreFailure) -> StateError:

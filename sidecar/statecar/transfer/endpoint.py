@@ -10,7 +10,6 @@ from statecar.definitions.model import Definition
 from statecar.errors import BadRequest, Misconfigured, OutcomeUnknown, StateError, StoreFailure, Unavailable
 from statecar.state.batches import BatchSize
 from statecar.state.keys import SEPARATOR
-from statecar.state.limits import MAX_REPLY_BYTES
 from statecar.state.plan import Plan
 from statecar.state.retries import RetryPolicy
 from statecar.state.store import Backend, Store, open_driver, without_secrets
@@ -60,25 +59,11 @@ class Endpoint:
 
     async def read(self, names: Sequence[Name]) -> list[Stored]:
         """The decoded values of the first of these names: as many as are safe to hold at once."""
-        decoded: list[Stored] = []
-        size = 0
-        for found in await self.read_as_stored(names):
-            if isinstance(found, Record):
-                try:
-                    found = self.store.decode(found)
-                    size += len(found.value)
-                except StateError as error:
-                    found = error
-            decoded.append(found)
-            if size > MAX_REPLY_BYTES:  # compressed values can be far larger than they looked
-                break
-        return decoded
+        return self.store.decode_each(await self._read_batch(names))[0]
 
     async def read_as_stored(self, names: Sequence[Name]) -> list[Stored]:
         """Like `read`, with the values still encrypted and compressed."""
-        batch = self._batch
-        found = await self._patiently(lambda: self._get_many(names[: batch.keys]))
-        batch.saw(len(found), sum(len(each.value) for each in found if isinstance(each, Record)))
+        found = await self._read_batch(names)
         return [without_secrets(each, self.plan) if isinstance(each, StateError) else each for each in found]
 
     async def save_each(self, writes: Sequence[Write]) -> list[str | StateError]:
@@ -102,6 +87,11 @@ class Endpoint:
         if isinstance(failure, Misconfigured):
             raise TransferError(f"{self}: {failure}")
         return failure
+
+    async def _read_batch(self, names: Sequence[Name]) -> Sequence[Stored]:
+        found = await self._patiently(lambda: self._get_many(names[: self._batch.keys]))
+        self._batch.saw(len(found), sum(len(each.value) for each in found if isinstance(each, Record)))
+        return found
 
     async def _get_many(self, names: Sequence[Name]) -> Sequence[Stored]:
         driver, strong = self.store.driver, self.plan.capabilities.strong

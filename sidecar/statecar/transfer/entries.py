@@ -6,14 +6,12 @@ import time
 
 import msgspec
 
-from statecar.errors import BadRequest
-from statecar.state.limits import check_nesting
+from statecar.state.json_text import json_text
 from statecar.stores.base import Record
 from statecar.text import quote
 
 # Stores round to seconds, a write takes time to land, and clocks differ.
 _EXPIRY_SLACK_SECONDS = 30
-_ANY_JSON = msgspec.json.Decoder(msgspec.Raw)
 _parse_keeping_digits = json.JSONDecoder(
     parse_int=msgspec.Raw, parse_float=msgspec.Raw, parse_constant=msgspec.Raw
 ).decode
@@ -66,13 +64,7 @@ class Entry(msgspec.Struct, gc=False):
 
 def is_json(value: bytes) -> bool:
     """Space around it would be lost, and may be data: a space and a digit are also a protobuf message."""
-    try:
-        check_nesting(value)
-        if not value.isascii():
-            value.decode()
-        return len(_ANY_JSON.decode(value)) == len(value)
-    except (BadRequest, ValueError):
-        return False
+    return (text := json_text(value)) is not None and len(text) == len(value)
 
 
 def _same_json(one: bytes, other: bytes) -> bool:
