@@ -16,7 +16,6 @@ from statecar.testing.harness import eventually, open_client
 from statecar.testing.suite import Suite, conflicts
 from tests.stores.wire_checks import with_metadata
 from tests.support.daprd import Daprd, needs_daprd
-from tests.support.proxy import FaultProxy
 from tests.support.sidecar import component
 
 ORDERS_TOTAL, AVERAGE_TEMPERATURE = 42.5, 20.25
@@ -69,11 +68,6 @@ async def following(client):
 
 class Proxied:
     """The `harness` through a proxy. Needs `server`, whose `metadata` takes the proxy's port."""
-
-    @pytest.fixture
-    def proxy(self, server):
-        with FaultProxy(server.port) as proxy:
-            yield proxy
 
     @pytest.fixture
     def proxied(self, server, harness, proxy):

@@ -31,11 +31,6 @@ class TestWire(LostReplies, MutualTls):
     on_the_wire = base64.b64encode(b"the-value")
 
     @pytest.fixture
-    def proxy(self, server):
-        with FaultProxy(server.port) as proxy:
-            yield proxy
-
-    @pytest.fixture
     def proxied(self, harness, proxy):
         return with_metadata(harness, httpAddr=proxy.address)
 

@@ -11,7 +11,6 @@ from tests.stores.servers.memcached import Memcached
 from tests.stores.servers.pki import Pki
 from tests.stores.wire_checks import LostReplies, MutualTls, check_beside_daprd, refusal, with_metadata
 from tests.support.daprd import needs_daprd
-from tests.support.proxy import FaultProxy
 
 
 def harness_for(*servers, **options):
@@ -35,11 +34,6 @@ class TestMemcached(StoreConformance):
 
 
 class TestWire(LostReplies, MutualTls):
-    @pytest.fixture
-    def proxy(self, server):
-        with FaultProxy(server.port) as proxy:
-            yield proxy
-
     @pytest.fixture
     def proxied(self, proxy):
         return harness_for(proxy)

@@ -15,7 +15,6 @@ from statecar.stores.redis.pipe import MAX_BACKLOG_BYTES
 from statecar.stores.redis.replies import ForeignKey
 from statecar.testing.conformance import listed
 from statecar.testing.harness import STORE, eventually
-from tests.support.proxy import FaultProxy
 from tests.support.redis_load import hears, open_redis, reports
 from tests.support.redis_server import RedisServer
 
@@ -36,12 +35,6 @@ def server(shared):
 async def client(server):
     async with open_redis({"redisHost": server.address}) as client:
         yield client
-
-
-@pytest.fixture
-def proxy(server):
-    with FaultProxy(server.port) as proxy:
-        yield proxy
 
 
 async def test_entries_lie_in_daprs_layout(client, server):

@@ -6,7 +6,6 @@ from statecar.testing.conformance import StoreConformance, listed
 from statecar.testing.harness import Harness, open_client
 from tests.stores.servers.zookeeper import ZooKeeper
 from tests.stores.wire_checks import LostReplies, MutualTls, refusal, with_metadata
-from tests.support.proxy import FaultProxy
 
 
 @pytest.fixture(scope="module")
@@ -35,11 +34,6 @@ class TestZooKeeper(StoreConformance):
 
 
 class TestWire(LostReplies, MutualTls):
-    @pytest.fixture
-    def proxy(self, server):
-        with FaultProxy(server.port) as proxy:
-            yield proxy
-
     @pytest.fixture
     def proxied(self, harness, proxy):
         return with_metadata(harness, servers=proxy.address)
