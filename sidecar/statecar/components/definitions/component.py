@@ -12,6 +12,9 @@ from statecar.components.definitions.model import Definition, Problem
 from statecar.errors import Misconfigured
 from statecar.text import quote
 
+STATECAR_TYPE = "state.statecar"
+"""The type by which daprd reaches Statecar. The metadata `storeType` and `storeVersion` name the real one."""
+
 # Any other category is taken for a mistyped `state`, so that a typo is a bad edit and not a deletion.
 _OTHER_CATEGORIES = frozenset(
     {
@@ -134,15 +137,35 @@ def define(manifest: Mapping[str, Any], secrets: Secrets, *, generation: int, re
                 metadata[name] = clean_secret(value) or metadata[name]
         except Misconfigured as error:
             problem = problem or Problem(error.cause, f"metadata {item.name}: {error}")
+    store_type, version = base.type, component.spec.version or "v1"
+    if store_type.lower() == STATECAR_TYPE:
+        store_type, version = metadata.pop("storetype", "").strip(), metadata.pop("storeversion", "") or "v1"
+        problem = problem or _problem_with_store_type(store_type, component.spec.version, secret_names)
     return msgspec.structs.replace(
         base,
-        version=component.spec.version or "v1",
+        type=store_type or base.type,
+        version=version,
         metadata=metadata,
         secret_names=secret_names,
         env_names=env_names,
         init_timeout=_init_timeout(component.spec.init_timeout) or base.init_timeout,
         problem=problem,
     )
+
+
+def _problem_with_store_type(
+    store_type: str, version: str | None, secret_names: Mapping[str, str]
+) -> Problem | None:
+    if secret_names.keys() & {"storetype", "storeversion"}:
+        advice = "give storeType and storeVersion as plain values, with no secretKeyRef or envRef"
+    elif store_type.lower() in ("", STATECAR_TYPE):
+        advice = "add the metadata storeType with the database's type, such as state.redis"
+    elif (version or "").strip().lower() not in ("", "v0", "v1"):
+        # Taken for a leftover of the type before, it would open the wrong layout.
+        advice = f"set spec.version to v1, and put {quote(version or '')} in the metadata storeVersion"
+    else:
+        return None
+    return Problem("InvalidManifest", f"spec.type is {STATECAR_TYPE}: {advice}")
 
 
 def clean_secret(value: str) -> str:
