@@ -6,7 +6,7 @@ frozen: none acknowledges a write on an older reading.
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import monotonic
 
 import msgspec
@@ -25,6 +25,10 @@ class Lease:
         self.records = records
         self.expires = -math.inf
         """By `time.monotonic`. Past it, call `renew` before a write and `confirm` after one."""
+        self.seen: dict[str, KeyspaceRecord] = {}
+        """The latest reading of each prefix's record."""
+        self.followers: list[Callable[[RecordKey, KeyspaceRecord], None]] = []
+        """Each gets a reading before it extends the lease, and may raise `StateError` to refuse writes."""
         self._component, self._plan = plan.name, plan
         self._read_records = SharedCall(self._follow_records)
 
@@ -69,4 +73,11 @@ class Lease:
                 entry = msgspec.structs.replace(entry, announced=True)
             return found.with_encryption(self._component, key_checks.with_primary(entry, self._plan.cipher))
 
-        return (await record.update(follow)).encryption.get(self._component, Encryption())
+        found = self.seen[record.prefix] = await record.update(follow)
+        try:
+            for follower in self.followers:
+                follower(record, found)
+        except StateError:
+            self.expires = -math.inf
+            raise
+        return found.encryption.get(self._component, Encryption())

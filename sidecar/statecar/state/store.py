@@ -10,6 +10,7 @@ from functools import partial
 from time import monotonic
 from typing import Self, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from statecar.errors import (
@@ -32,17 +33,19 @@ from statecar.state.changes import Change, conflict_of, is_conditional, is_stron
 from statecar.state.health import Health
 from statecar.state.json_text import is_json
 from statecar.state.keys import ACTORS, PLAIN, SEPARATOR, Space
-from statecar.state.keyspace_record import RecordKey
+from statecar.state.keyspace_record import KeyspaceRecord
 from statecar.state.lease import Lease
 from statecar.state.limits import DEFAULT_MAX_BODY_BYTES, MAX_CALLS_IN_FLIGHT, check_reply_size
 from statecar.state.options import no_outbox
 from statecar.state.plan import Plan
 from statecar.state.reads import PLAIN_READ, ReadOptions, Result
+from statecar.state.shared_key import SharedKey
 from statecar.stores.base import KeyPage, Read, Record
 from statecar.stores.base import Write as Write
 from statecar.text import quote
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Struct)
 
 _NO_PARTITIONS: Mapping[str, str] = {}
 # A batch is held several times over as it comes off the wire, and may be one value of the largest size.
@@ -91,7 +94,11 @@ class Store:
     def follow_records_of(self, spaces: Iterable[Space]) -> None:
         """For a command that writes other kinds of key than its Component serves."""
         roots = dict.fromkeys(map(self.root, spaces))
-        self.lease = Lease(self.plan, [RecordKey(self._driver, self.plan, root) for root in roots])
+        self.lease = Lease(self.plan, [self.shared_key(root, "keyspace", KeyspaceRecord()) for root in roots])
+
+    def shared_key(self, root: str, name: str, empty: S) -> SharedKey[S]:
+        """For the sidecars' own bookkeeping, which neither the lease nor encryption applies to."""
+        return SharedKey(self._driver, self.plan, root, name, empty)
 
     def root(self, space: Space) -> str:
         """What comes before these keys in the database. Two spaces with one root share their keys."""
