@@ -14,6 +14,7 @@ from typing import Generic, Self, TypeVar
 import msgspec
 
 from statecar.errors import NotSupported, StateError, TransactionsNotSupported
+from statecar.stores.query import Index, IndexStep, KeyRange, Selection, Totals
 
 SettingsT = TypeVar("SettingsT")
 
@@ -62,6 +63,21 @@ class KeyPage(msgspec.Struct):
     """None on the last page."""
     partitions: dict[str, str] = {}
     """For a key that cannot be reached without it, the request metadata `partitionKey`."""
+
+
+class Candidates(msgspec.Struct):
+    """One page of the rows that may match a `Selection`: stored keys, with what `get_many` would return.
+
+    After each page, every match that has not been given yet comes after the last `ordered` row so far.
+    That lets the sidecar stop early. Rows that do not match do no harm, nor do empty pages or repeats.
+    """
+
+    ordered: list[tuple[str, Record | StateError]] = []
+    """In the selection's order, across pages too. The sidecar checks that, and fails the call if not."""
+    loose: list[tuple[str, Record | StateError]] = []
+    """Those that the database cannot judge or order exactly. A driver that cannot sort puts all rows here."""
+    cursor: str | None = None
+    """None on the last page. It comes back only within the same call of the API, never from a caller."""
 
 
 class Driver(ABC, Generic[SettingsT]):
@@ -145,6 +161,52 @@ class Driver(ABC, Generic[SettingsT]):
         A `strong` page sees every strong write, as a strong `get` does, or the call raises.
         """
         raise NotSupported("this store cannot list its keys")
+
+    async def scan_range(self, keys: KeyRange, limit: int, strong: bool) -> KeyPage:
+        """Up to `limit` unexpired keys of the range, in its order.
+
+        Called if the store has `key_ranges`, or once the index of keys under `keys.root` is built. The cursor
+        is the last stored key that was looked at, or None at the end; the next call has a narrower range. So
+        a page may be short or empty. Keys that are not `keys.root`'s own may be given or left out.
+        """
+        raise NotSupported("this store does not keep its keys in order")
+
+    async def select(self, selection: Selection, cursor: str | None) -> Candidates | None:
+        """Every unexpired row that matches, and is not written meanwhile, is on some page.
+
+        None, on the first page only, means that the driver can do no better than the sidecar's scan.
+        """
+        return None
+
+    async def totals(self, selection: Selection, path: str) -> Totals | None:
+        """Of the matches' values at `path`. With None, the sidecar adds up the rows of `select`."""
+        return None
+
+    def keep_indexes(self, root: str, indexes: Sequence[Index]) -> None:
+        """From now on, each write of one of `root`'s own keys changes these indexes, and no others, with it.
+
+        Called before the first write if there are any, and again whenever they change. A database that keeps
+        its own indexes needs nothing here.
+        """
+
+    async def reindex(self, root: str, keys: Sequence[str]) -> None:
+        """Bring these stored keys' entries into step: their writes began before `keep_indexes` added one."""
+
+    async def build_index(self, index: Index, cursor: str | None) -> IndexStep:
+        """One step of a pass that leaves the index complete, while the app writes.
+
+        Every sidecar keeps the index before the first step. The cursor is stored, so another sidecar may go
+        on from it, repeat a step, or briefly run beside this one. A step has no timeout, and is cancelled
+        if its sidecar stops: keep it under a second or so, unless the database builds the index itself.
+
+        Passes go on, slowly, over a complete index, to mend what another writer or an eviction left. So
+        a pass must not disturb the index's readers, and is one cheap look where the database keeps it.
+        """
+        raise NotSupported("this store has no indexes")
+
+    async def drop_index(self, index: Index, cursor: str | None) -> IndexStep:
+        """The same for removing an index, which may be absent or half built. No sidecar keeps or uses it."""
+        raise NotSupported("this store has no indexes")
 
     async def changes(self, prefix: str, notify: Callable[[str | None], None]) -> None:
         """Report writes to keys that start with `prefix`, until cancelled. Without this, watches poll.

@@ -21,6 +21,10 @@ class Capabilities:
     """The data is in this sidecar's memory: no other sidecar shares it, and it ends with the process."""
     scan_repeats: bool = False
     """A listing may show a key more than once."""
+    key_ranges: bool = False
+    """The driver has `scan_range`, with no index declared."""
+    indexes: bool = False
+    """The driver has `build_index` and `drop_index`. Without it, a Component with `indexes` is refused."""
     max_operations: int | None = None
     max_key_bytes: int | None = None
     """Of the stored key, prefix included."""

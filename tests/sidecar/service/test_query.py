@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from statecar.errors import BadRequest, TooLarge
 from statecar.service.keyspace.scope import Scope
 from statecar.service.query.aggregate import aggregate
-from statecar.service.query.documents import document, follower, rank
 from statecar.service.query.filters import compile_filter
 from statecar.service.query.matches import ScanTooLarge
 from statecar.service.query.search import search
 from statecar.state.limits import MAX_PARSED_ITEMS
+from statecar.stores.documents import document, follower, rank
 from statecar.testing import query_model
 from statecar.testing.harness import STORE, Harness, open_client
 

@@ -8,7 +8,12 @@ from statecar.errors import BadRequest
 from statecar.service.keyspace.scan import BudgetedScan
 from statecar.service.keyspace.scope import Scope
 from statecar.service.operations import StateService
-from statecar.service.query.documents import (
+from statecar.service.query.filters import compile_filter
+from statecar.service.query.matches import each_match
+from statecar.state.limits import MAX_ITEMS, check_reply_size
+from statecar.state.numbers import exact_sum
+from statecar.state.reads import Record
+from statecar.stores.documents import (
     MISSING,
     Rank,
     encode,
@@ -20,11 +25,6 @@ from statecar.service.query.documents import (
     rank,
     ranked_size,
 )
-from statecar.service.query.filters import compile_filter
-from statecar.service.query.matches import each_match
-from statecar.state.limits import MAX_ITEMS, check_reply_size
-from statecar.state.numbers import exact_sum
-from statecar.state.reads import Record
 
 _AVERAGE = decimal.Context(prec=34)
 _BYTES_PER_GROUP = 600

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Raw
 
 from statecar.errors import BadRequest
-from statecar.service.query.documents import NUMBER, STRING, follower, is_number, rank
+from statecar.stores.documents import NUMBER, STRING, follower, is_number, rank
 from statecar.text import quote
 
 MAX_CONDITIONS = 256

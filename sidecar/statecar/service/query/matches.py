@@ -9,10 +9,10 @@ from typing import Any
 from statecar.errors import BadRequest, StateError
 from statecar.service.keyspace.scan import BudgetedScan
 from statecar.service.operations import StateService
-from statecar.service.query.documents import document
 from statecar.service.query.filters import Test
 from statecar.state.plan import Plan
 from statecar.state.reads import Record, Result
+from statecar.stores.documents import document
 from statecar.text import quote
 
 _SECONDS_PER_TURN = 0.001

@@ -13,7 +13,9 @@ from typing import Any
 from statecar.errors import BadRequest
 from statecar.service.keyspace.scan import BudgetedScan
 from statecar.service.keyspace.tokens import foreign_token, make_token, read_token
-from statecar.service.query.documents import (
+from statecar.state.limits import check_reply_size
+from statecar.state.reads import Record
+from statecar.stores.documents import (
     MISSING,
     Rank,
     document,
@@ -25,8 +27,6 @@ from statecar.service.query.documents import (
     rank,
     ranked_size,
 )
-from statecar.state.limits import check_reply_size
-from statecar.state.reads import Record
 
 MAX_SORT_KEYS = 16
 _MOST_TOKEN_VALUE_BYTES = 1024

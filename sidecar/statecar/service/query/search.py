@@ -10,12 +10,12 @@ from statecar.errors import BadRequest
 from statecar.service.keyspace.scan import BudgetedScan
 from statecar.service.keyspace.scope import Scope
 from statecar.service.operations import StateService
-from statecar.service.query.documents import members, parse, parsed_size, ranked_size
 from statecar.service.query.filters import compile_filter
 from statecar.service.query.matches import each_match
 from statecar.service.query.order import Order, Place
 from statecar.state.limits import MAX_ITEMS, MAX_REPLY_BYTES, check_reply_size
 from statecar.state.reads import Record
+from statecar.stores.documents import members, parse, parsed_size, ranked_size
 
 _BYTES_PER_ROW = 600
 

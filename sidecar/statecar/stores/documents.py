@@ -11,8 +11,7 @@ from typing import Any
 import msgspec
 
 from statecar.errors import BadRequest, TooLarge
-from statecar.state.json_text import json_text
-from statecar.state.limits import MAX_NESTING, MAX_PARSED_ITEMS, check_nesting, count_items
+from statecar.stores.json_bounds import MAX_NESTING, MAX_PARSED_ITEMS, check_nesting, count_items, json_text
 
 MISSING: Any = msgspec.UNSET
 NUMBER, STRING = 3, 4
