@@ -5,7 +5,7 @@ Callers name logical keys, and never see a prefix, a stored form or a driver. Th
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import partial
 from time import monotonic
 from typing import Self, TypeVar
@@ -67,6 +67,7 @@ class Store:
             plan.capabilities.max_value_bytes or DEFAULT_MAX_BODY_BYTES, DEFAULT_MAX_BODY_BYTES
         )
         """What a value is presumed to weigh until it is read, if its driver cannot bound a read."""
+        self._tasks: set[asyncio.Task[None]] = set()
         backend.stores += 1
         self.follow_records_of(self.spaces)
 
@@ -84,12 +85,22 @@ class Store:
     async def close(self) -> None:
         """Lets the calls in flight finish."""
         self.health.stop()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
         self._backend.stores -= 1
         if not self._backend.stores:
             try:
                 await self._backend.drain_and_close()
             finally:
                 self.lease.close()
+
+    def spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        """Runs `work` in the background. `close` cancels it, and waits for it while the driver is open."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
 
     def follow_records_of(self, spaces: Iterable[Space]) -> None:
         """For a command that writes other kinds of key than its Component serves."""
