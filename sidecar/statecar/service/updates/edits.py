@@ -11,9 +11,9 @@ import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
 from statecar.errors import BadRequest, TooLarge
-from statecar.service.query import documents
 from statecar.state.limits import MAX_NESTING, check_nesting
 from statecar.state.numbers import exact_sum
+from statecar.stores import documents
 from statecar.text import quote
 
 MAX_OPERATIONS = 1000

@@ -12,13 +12,13 @@ from statecar.errors import BadRequest, StateError
 from statecar.service.keyspace.listing import DEFAULT_LIMIT, Listing, list_keys
 from statecar.service.keyspace.removal import delete_prefix
 from statecar.service.keyspace.scope import Scope
-from statecar.service.query import documents
 from statecar.service.query.aggregate import aggregate
 from statecar.service.query.search import search
 from statecar.service.updates import edits
 from statecar.state.changes import Change
 from statecar.state.options import RETRY
 from statecar.state.reads import Record
+from statecar.stores import documents
 from statecar.transport.common.failures import describe
 from statecar.transport.common.records import drained
 from statecar.transport.common.sidecar import Sidecar
