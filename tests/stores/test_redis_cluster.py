@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import inspect
 import signal
 import uuid
@@ -8,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from redis.crc import key_slot
 
-from statecar.errors import Misconfigured, OutcomeUnknown
+from statecar.errors import BadRequest, Misconfigured, OutcomeUnknown
 from statecar.service.keyspace.scope import Scope
 from statecar.state.reads import ReadOptions
 from statecar.stores.drivers.redis.replies import CrossSlot
@@ -139,6 +140,41 @@ async def test_a_resharding_under_load_fails_no_call_and_hides_no_key(client, cl
         page = await client.driver.scan("app||", page.cursor, 100, strong=False)
         seen.update(page.keys)
     assert seen == {f"app||{key}" for key in KEYS}
+
+
+async def test_a_listing_ends_while_slots_keep_moving_and_repeats_only_their_keys(client, cluster):
+    keys = [f"moving{n}" for n in range(400)]
+    await client.service.write(STORE, [client.change(key, b"1") for key in keys])
+    seen, cursor = [], None
+    for moves, key in enumerate(keys):  # after each page, one more slot goes to the next node
+        page = await client.driver.scan("app||moving", cursor, 50, strong=False)
+        seen += page.keys
+        if not (cursor := page.cursor):
+            break
+        assert len(cursor) < 500
+        assert moves < 100
+        source = cluster.owner(slot := cluster.slot(f"app||{key}"))
+        with cluster.moving(slot, source, cluster.servers[cluster.servers.index(source) - 1]):
+            pass
+    assert set(seen) == {f"app||{key}" for key in keys}
+    assert len(seen) <= len(keys) + 2 * moves
+
+
+async def test_a_listing_follows_half_moved_slots_around_a_ring_of_nodes(client, cluster):
+    tags = {cluster.owner(cluster.slot(f"ring{n}")): f"ring{n}" for n in range(50)}
+    keys = sorted(f"{{{tag}}}{n}" for tag in tags.values() for n in range(10))
+    await client.service.write(STORE, [client.change(key, b"1") for key in keys])
+    with contextlib.ExitStack() as moves:
+        for source, tag in tags.items():
+            target = cluster.servers[cluster.servers.index(source) - 1]
+            moves.enter_context(cluster.moving(cluster.slot(tag), source, target))(5)
+        assert await listed(client, "{ring", 7) == keys
+
+
+@pytest.mark.parametrize("token", ["", "x", "é", "0" * 12 + "-0-0", "eJwDAAAAAAE="])
+async def test_a_made_up_token_is_refused(client, token):
+    with pytest.raises(BadRequest, match="token"):
+        await client.driver.scan("", token, 10, strong=False)
 
 
 async def test_no_strong_write_is_lost_when_the_only_seed_crashes(tmp_path):

@@ -15,7 +15,7 @@ from statecar.stores.drivers.redis.connect import Dialer
 from statecar.stores.drivers.redis.node import Node
 from statecar.stores.drivers.redis.quorum import Need, Quorum
 from statecar.stores.drivers.redis.replies import CrossSlot, Redirect
-from statecar.stores.drivers.redis.topology import COUNT_FRESH_FOR, Attempt, T, Topology, run_id
+from statecar.stores.drivers.redis.topology import COUNT_FRESH_FOR, Attempt, T, Topology
 from statecar.text import quote
 
 _MAP_FRESH_FOR = 0.05
@@ -111,41 +111,36 @@ class Cluster(Topology):
             await self._map.primaries.within(_MAP_FRESH_FOR)
         raise error
 
-    async def scan_plan(self, strong: bool) -> tuple[list[Node], str]:
-        """Keys move from an exporting node to an importing one, so importers are scanned last."""
-        shards: dict[str, tuple[Node, Shard]] = {}
-        nodes = await self._map.primaries.within(0)
-        if None in self._map.owners:
-            raise Unavailable("some Redis Cluster slots have no node, so the keys cannot all be listed")
-        for _ in range(2):  # a node that imports its first slot is not in the map yet
-            found = await asyncio.gather(*map(self._shard, nodes))
-            shards |= {shard.id: (node, shard) for node, shard in zip(nodes, found, strict=True)}
-            nodes = [self._map.nodes[address] for shard in found for address in shard.exports_to]
-        if any(shard.imports and shard.exports_to for _, shard in shards.values()):
-            raise Unavailable("keys cannot be listed while a Redis Cluster node both takes and gives slots")
-        ordered = sorted(shards.values(), key=lambda entry: (entry[1].imports, entry[1].id))
-        runs = await asyncio.gather(*(run_id(node) for node, _ in ordered))
-        return [node for node, _ in ordered], repr((runs, [shard.slots for _, shard in ordered]))
-
-    async def replicas_needed(self, node: Node) -> Need:
-        if self.quorum.configured == 0:
-            return Need(0)
-        name = self._ids.get(node) or (await self._shard(node)).id
-        return self.quorum.need(await self.count_replicas(node, COUNT_FRESH_FOR, name), name)
-
-    async def check_health(self, node: Node) -> None:
-        node.pool.drop_idle()
-        await self.count_replicas(node, 0, (await self._shard(node)).id)
-
-    async def _check_all(self, nodes: list[Node]) -> list[BaseException]:
-        outcomes = await asyncio.gather(*map(self.check_health, nodes), return_exceptions=True)
-        return [outcome for outcome in outcomes if outcome]
-
-    async def _shard(self, node: Node) -> Shard:
+    async def shard(self, node: Node) -> Shard:
         shard = own_shard(await node.ask("CLUSTER", "NODES"), node.address)
         self._ids[node] = shard.id
         self.quorum.observe(len(shard.replicas), shard.id, shard.replicas)
         return shard
+
+    async def shards(self) -> dict[Node, Shard]:
+        shards: dict[Node, Shard] = {}
+        nodes = await self._map.primaries.within(0)
+        if None in self._map.owners:
+            raise Unavailable("some Redis Cluster slots have no node, so the keys cannot all be listed")
+        for _ in range(2):  # a node that imports its first slot is not in the map yet
+            shards |= zip(nodes, await asyncio.gather(*map(self.shard, nodes)), strict=True)
+            targets = {self._map.nodes[address] for shard in shards.values() for address in shard.exports_to}
+            nodes = list(targets - shards.keys())
+        return shards
+
+    async def replicas_needed(self, node: Node) -> Need:
+        if self.quorum.configured == 0:
+            return Need(0)
+        name = self._ids.get(node) or (await self.shard(node)).id
+        return self.quorum.need(await self.count_replicas(node, COUNT_FRESH_FOR, name), name)
+
+    async def check_health(self, node: Node) -> None:
+        node.pool.drop_idle()
+        await self.count_replicas(node, 0, (await self.shard(node)).id)
+
+    async def _check_all(self, nodes: list[Node]) -> list[BaseException]:
+        outcomes = await asyncio.gather(*map(self.check_health, nodes), return_exceptions=True)
+        return [outcome for outcome in outcomes if outcome]
 
     def _reload_soon(self) -> None:
         if time.monotonic() - self._map.primaries.asked_at > _MAP_FRESH_FOR:

@@ -1,5 +1,6 @@
 """Reads what Redis Cluster says about its slots and members."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,10 +43,13 @@ class Shard:
     id: str
     replicas: list[str]
     """Ids, those of failed replicas included."""
-    slots: list[str]
-    """Ranges, and marks for the slots on the move."""
+    slots: int
+    """Those that it owns, as a set of bits."""
+    exports: dict[str, int]
+    """The slots on their way to another node, by that node's id."""
+    imports: dict[str, int]
+    """The slots on their way here, by their owner's id."""
     exports_to: list[Address]
-    imports: bool
 
 
 def own_shard(reply: bytes, told_by: Address) -> Shard:
@@ -55,11 +59,22 @@ def own_shard(reply: bytes, told_by: Address) -> Shard:
     """
     lines = [line.split() for line in reply.decode().splitlines()]
     own = next(line for line in lines if "myself" in line[2])
-    targets = {mark.rstrip("]").partition("->-")[2] for mark in own[8:]}
+    slots = 0
+    moves: dict[str, dict[str, int]] = {">": {}, "<": {}}
+    for word in own[8:]:
+        if mark := re.fullmatch(r"\[(\d+)-([<>])-(\w+)\]", word):
+            slot, arrow, peer = mark.groups()
+            moves[arrow][peer] = moves[arrow].get(peer, 0) | 1 << int(slot)
+        else:
+            first, _, last = word.partition("-")
+            slots |= (2 << int(last or first)) - (1 << int(first))
     return Shard(
         id=own[0],
         replicas=[line[0] for line in lines if line[3] == own[0]],
-        slots=own[8:],
-        exports_to=[address_of(line[1].partition("@")[0], told_by) for line in lines if line[0] in targets],
-        imports=any("-<-" in mark for mark in own[8:]),
+        slots=slots,
+        exports=moves[">"],
+        imports=moves["<"],
+        exports_to=[
+            address_of(line[1].partition("@")[0], told_by) for line in lines if line[0] in moves[">"]
+        ],
     )

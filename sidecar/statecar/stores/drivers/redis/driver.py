@@ -8,7 +8,7 @@ from typing import Self
 
 from statecar.errors import Conflict, OutcomeUnknown, StateError, Unavailable
 from statecar.stores.base import Driver, KeyPage, Read, Record, Write
-from statecar.stores.drivers.redis import reading, scanning, script, tokens, tracking
+from statecar.stores.drivers.redis import cluster_scanning, reading, scanning, script, tokens, tracking
 from statecar.stores.drivers.redis.cluster import Cluster
 from statecar.stores.drivers.redis.connect import Dialer
 from statecar.stores.drivers.redis.node import MOST_UNSIZED_READS, Node
@@ -124,6 +124,8 @@ class RedisDriver(Driver[RedisSettings]):
         )
 
     async def scan(self, prefix: str, cursor: str | None, limit: int, strong: bool) -> KeyPage:
+        if isinstance(self._topology, Cluster):
+            return await cluster_scanning.scan(self._topology, prefix, cursor, limit)
         return await scanning.scan(self._topology, prefix, cursor, limit, strong)
 
     async def changes(self, prefix: str, notify: tracking.Notify) -> None:

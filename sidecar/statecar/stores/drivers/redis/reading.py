@@ -1,9 +1,13 @@
-"""Reads entries from one node. Dapr's layout is one hash for each key, with `data` and `version`."""
+"""Reads entries from one node. Dapr's layout is one hash for each key, with `data` and `version`.
+
+Where the server has RedisJSON, Dapr may have written a document with those two members instead.
+"""
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 from hiredis import ReplyError
 
 from statecar.errors import StateError, Unavailable
@@ -11,11 +15,16 @@ from statecar.stores.base import Record
 from statecar.stores.drivers.redis.node import Node
 from statecar.stores.drivers.redis.pipe import pack_command
 from statecar.stores.drivers.redis.read_queue import UNMEASURED_VALUES, Found, get_commands, paired
-from statecar.stores.drivers.redis.replies import ForeignKey, checked, error_code, translate
+from statecar.stores.drivers.redis.replies import ForeignKey, checked, is_wrong_type, json_reply, translate
 
 Results = list[Record | StateError | None]
 
 ASKING = pack_command(("ASKING",))
+
+
+class _Document(msgspec.Struct):
+    data: msgspec.Raw
+    version: Annotated[int, msgspec.Meta(ge=0)]
 
 
 async def send_each(node: Node, commands: Sequence[tuple[str, ...]], asking: bool) -> list[Any]:
@@ -41,20 +50,36 @@ def record(fields: Any, remaining: Any) -> Record | None:
 
 async def get_any_type(node: Node, key: str, asking: bool) -> Record | None:
     """For a key that has moved or is no hash. As in Dapr, a plain string is a value with no ETag."""
-    return await node.read_unsized(lambda: _get_hash_or_string(node, key, asking))
+    return await node.read_unsized(lambda: _get_any_type(node, key, asking))
 
 
-async def _get_hash_or_string(node: Node, key: str, asking: bool) -> Record | None:
+async def _get_any_type(node: Node, key: str, asking: bool) -> Record | None:
     fields, remaining = await send_each(node, [("HGETALL", key), ("PTTL", key)], asking)
-    if not (isinstance(fields, ReplyError) and error_code(fields) == "WRONGTYPE"):
+    if not is_wrong_type(fields):
         if not checked(fields):
             return None
         entry = dict(zip(fields[::2], fields[1::2], strict=True))
         return record((entry.get(b"data"), entry.get(b"version")), remaining)
     value, remaining = await send_each(node, [("GET", key), ("PTTL", key)], asking)
+    if is_wrong_type(value):
+        return await _get_document(node, key, asking)
     if checked(value) is None:
         return None
     return Record(value, None, None if remaining == -1 else _expiry(remaining))
+
+
+async def _get_document(node: Node, key: str, asking: bool) -> Record | None:
+    # Without NOESCAPE, version 1 of the module escapes each byte of UTF-8 as if it were a character.
+    commands = [("JSON.GET", key, "NOESCAPE", "."), ("PTTL", key), ("HGET", key, "version")]
+    text, remaining, hash_version = await send_each(node, commands, asking)
+    if not is_wrong_type(hash_version):  # it has just been saved or deleted
+        checked(hash_version)
+        return await _get_any_type(node, key, asking)
+    try:
+        found = msgspec.json.decode(json_reply(text) or b"", type=_Document)
+    except (ValueError, RecursionError):
+        raise ForeignKey from None
+    return Record(bytes(found.data), str(found.version), None if remaining == -1 else _expiry(remaining))
 
 
 async def get_many(node: Node, keys: Sequence[str], max_bytes: int | None) -> Results:

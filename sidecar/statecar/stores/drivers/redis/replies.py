@@ -34,7 +34,7 @@ class ForeignKey(BadRequest):
     def __init__(self) -> None:
         super().__init__(
             "the key holds Redis data that is not a state entry, and was left as it is; if it is a "
-            "RedisJSON document that Dapr wrote, convert it as docs/stores/redis.md shows"
+            "RedisJSON document that Dapr wrote, let the Redis user run JSON.GET and JSON.TYPE"
         )
 
 
@@ -78,6 +78,17 @@ def error_code(reply: Exception) -> str:
 def is_forbidden(reply: Any) -> bool:
     """Whether an ACL, or a hosted service, has taken the command away."""
     return isinstance(reply, ReplyError) and error_code(reply) in ("NOPERM", "UNKNOWN")
+
+
+def is_wrong_type(reply: Any) -> bool:
+    return isinstance(reply, ReplyError) and error_code(reply) == "WRONGTYPE"
+
+
+def json_reply(reply: Any) -> bytes | None:
+    """None if the server lacks RedisJSON, or the key is no document, or lacks the path."""
+    if isinstance(reply, ReplyError) and isinstance(error := translate(reply), Unavailable):
+        raise error
+    return reply if isinstance(reply, bytes) else None
 
 
 def translate(reply: Exception) -> StateError:

@@ -17,19 +17,18 @@ class Single(Topology):
         self._node = self.only_node = Node(dialer.settings.addresses[0], dialer)
 
     async def open(self) -> None:
-        await self.scan_plan(False)
+        await self.run_id(self._node)
         await self.ping()
 
-    async def scan_plan(self, strong: bool) -> tuple[list[Node], str]:
+    async def run_id(self, node: Node) -> str:
         """Checks the mode each time: a Cluster of one shard serves as one server only until it grows."""
-        node = self._node
         server = await node.info("server")
         mode = server.get("redis_mode") or server.get("server_mode") or server.get("mode")
         if mode == "sentinel":
             raise Misconfigured(f"{node.label} is a Sentinel: set failover to true, and sentinelMasterName")
         if mode == "cluster" and not await self._has_every_key():
             raise Misconfigured(f"{node.label} is part of a Redis Cluster: set redisType to cluster")
-        return [node], server.get("run_id", node.label)
+        return server.get("run_id", node.label)
 
     def close(self) -> None:
         self._node.close()

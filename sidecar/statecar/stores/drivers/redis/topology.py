@@ -60,10 +60,9 @@ class Topology(ABC):
             node.redial()
         raise error
 
-    async def scan_plan(self, strong: bool) -> tuple[list[Node], str]:
-        """The nodes to scan, in order, and a text that changes whenever a SCAN cursor may have gone bad."""
-        node = await self.node_for("", strong)
-        return [node], await run_id(node)
+    async def run_id(self, node: Node) -> str:
+        """Each Redis process orders its keys in its own way, so a SCAN cursor is good for only one."""
+        return (await node.info("server")).get("run_id", node.label)
 
     async def replicas_needed(self, node: Node) -> Need:
         if self.quorum.configured == 0:
@@ -82,8 +81,3 @@ class Topology(ABC):
     async def check_health(self, node: Node) -> None:
         node.pool.drop_idle()
         await self.count_replicas(node, 0)
-
-
-async def run_id(node: Node) -> str:
-    """Each Redis process orders its keys in its own way."""
-    return (await node.info("server")).get("run_id", node.label)

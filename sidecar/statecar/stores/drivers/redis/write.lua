@@ -12,14 +12,20 @@ local function refusal_to_write(key)
   return not string.find(probe.err, 'wrong number') and probe
 end
 
-local versions = {}
+local versions, documents = {}, nil
 for i, key in ipairs(KEYS) do
   local version = redis.pcall('HGET', key, 'version')
   if type(version) == 'table' then
     if not string.find(version.err, 'WRONGTYPE') then return version end
-    return {'foreign', i}
-  end
-  if version then
+    -- It may be a RedisJSON document that Dapr wrote, which a save replaces with a hash.
+    version = redis.pcall('JSON.GET', key, '.version')
+    local kind = redis.pcall('JSON.TYPE', key, '.data')
+    if type(version) ~= 'string' or not string.find(version, '^%d+$') or not kind or kind.err then
+      return {'foreign', i}
+    end
+    documents = documents or {}
+    documents[i] = {is_marked = redis.pcall('JSON.GET', key, '["first-write"]') == '0'}
+  elseif version then
     if not string.find(version, '^%d+$') or redis.call('HEXISTS', key, 'data') == 0 then
       return {'foreign', i}
     end
@@ -54,16 +60,26 @@ for i, key in ipairs(KEYS) do
       if ahead < 2 ^ 53 then version = ahead end
     end
     written = string.format('%d', version)
+    local document = documents and documents[i]
     local must_persist = expiry == '' and versions[i] and redis.call('PTTL', key) ~= -1
-    if #KEYS == 1 and action == 'save' and expiry == '' and not must_persist then
+    if #KEYS == 1 and action == 'save' and expiry == '' and not must_persist and not document then
       -- The usual save is one command, and needs no plan.
       redis.call('HSET', key, 'data', ARGV[4], 'version', written)
       return written
     end
     local step = {'HSET', key, 'data', ARGV[4 * i], 'version', written}
-    if action == 'create' then step[7], step[8] = 'first-write', '0' end
+    if action == 'create' or document and document.is_marked then step[7], step[8] = 'first-write', '0' end
+    if document then
+      -- Once a script has deleted, Redis lets it write past maxmemory.
+      local refusal = refusal_to_write(key)
+      if refusal then return refusal end
+      steps[#steps + 1] = {'DEL', key}
+    end
     steps[#steps + 1] = step
-    if must_persist then
+    local remaining = document and expiry == 'keep' and redis.call('PTTL', key)
+    if remaining and remaining >= 0 then
+      steps[#steps + 1] = {'PEXPIRE', key, string.format('%d', remaining + 1)}
+    elseif must_persist then
       steps[#steps + 1] = {'PERSIST', key}
     elseif expiry ~= '' and expiry ~= 'keep' then
       steps[#steps + 1] = {'EXPIRE', key, expiry}
