@@ -20,7 +20,13 @@ class CallFailed(Exception):
 
 def add_address_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--dapr-http-port", "--port", "-H", metavar="PORT", help="default: $DAPR_HTTP_PORT, or 3500")
+    add(
+        "--dapr-http-port",
+        "--port",
+        "-H",
+        metavar="PORT",
+        help="default: $STATECAR_HTTP_PORT, $DAPR_HTTP_PORT, or 3500",
+    )
     add("--endpoint", metavar="URL", help="http://HOST:PORT or unix:///FILE; default: $DAPR_HTTP_ENDPOINT")
     parser.add_argument("--token", help="default: $DAPR_API_TOKEN, which other users cannot see")
 
@@ -38,10 +44,9 @@ class _SocketFileConnection(http.client.HTTPConnection):
 
 class Client:
     def __init__(self, options: argparse.Namespace) -> None:
-        port = options.dapr_http_port or os.environ.get("DAPR_HTTP_PORT", "").strip() or 3500
-        named = options.endpoint or (
-            not options.dapr_http_port and os.environ.get("DAPR_HTTP_ENDPOINT", "").strip()
-        )
+        port = options.dapr_http_port or os.environ.get("STATECAR_HTTP_PORT", "").strip()  # behind daprd
+        named = options.endpoint or (not port and os.environ.get("DAPR_HTTP_ENDPOINT", "").strip())
+        port = port or os.environ.get("DAPR_HTTP_PORT", "").strip() or 3500
         self._address: str = named or f"http://127.0.0.1:{port}"
         self._token: str = (options.token or os.environ.get("DAPR_API_TOKEN", "")).strip()
         if not self._token.isprintable():

@@ -16,8 +16,10 @@ from statecar.process.config import (
     LOOPBACK,
     Config,
     api_token_from_environment,
+    default_ports,
     identity_of,
     origins,
+    pluggable_socket_from_environment,
     resource_folders,
 )
 from statecar.telemetry import logs
@@ -86,8 +88,8 @@ def add_arguments(_name: str, parser: argparse.ArgumentParser) -> None:
             help=meaning,
         )
 
-    def port(*names: str, default: int | None = None, meaning: str) -> None:
-        add(*names, type=typed(_port), default=default, metavar="PORT", help=meaning)
+    def port(*names: str, meaning: str) -> None:
+        add(*names, type=typed(_port), metavar="PORT", help=meaning)
 
     add("--app-id", "-a", type=typed(parse_app_id), help="the prefix of this app's keys (default: app)")
     add(
@@ -99,7 +101,8 @@ def add_arguments(_name: str, parser: argparse.ArgumentParser) -> None:
     )
     add("--components-path", "-d", type=text.comma_list, help=argparse.SUPPRESS)
     add("--mode", choices=("standalone", "kubernetes"), default="standalone", type=str.lower)
-    port("--dapr-http-port", "-H", default=Config.http_port, meaning="default: 3500; 0 picks a free one")
+    switch("--behind-dapr", False, "also be daprd's state store, of the type state.statecar")
+    port("--dapr-http-port", "-H", meaning="default: 3500, or 3510 behind daprd; 0 picks a free one")
     add(
         "--http-server",
         choices=HTTP_SERVERS,
@@ -107,14 +110,14 @@ def add_arguments(_name: str, parser: argparse.ArgumentParser) -> None:
         type=str.lower,
         help="default: builtin, which is faster",
     )
-    port("--dapr-grpc-port", "-G", default=Config.grpc_port, meaning="default: 50001")
+    port("--dapr-grpc-port", "-G", meaning="default: 50001, or 50011 behind daprd")
     add(
         "--dapr-public-port",
         type=typed(_optional_port),
         metavar="PORT",
         help="health and metadata, with no token",
     )
-    port("--metrics-port", "-M", meaning="default: 9090")
+    port("--metrics-port", "-M", meaning="default: 9090, or 9510 behind daprd")
     switch("--enable-metrics", True, "default: true")
     add("--dapr-listen-addresses", type=_hosts, metavar="LIST", help="default: loopback")
     for name in ("--dapr-public-listen-address", "--metrics-listen-address"):
@@ -194,6 +197,7 @@ def _config(options: argparse.Namespace, identity: Identity) -> Config:
         raise Misconfigured("the API token is empty: fill in the key token of the Secret in api-token-secret")
     old_body_size = max(options.dapr_http_max_request_size, 0) * 2**20
     graceful = options.dapr_graceful_shutdown_seconds
+    ports = default_ports(options.behind_dapr)
     return Config(
         identity=identity,
         in_kubernetes=in_kubernetes,
@@ -202,11 +206,12 @@ def _config(options: argparse.Namespace, identity: Identity) -> Config:
         public_addresses=options.dapr_public_listen_address,
         metrics_addresses=options.metrics_listen_address,
         http_server=options.http_server,
-        http_port=options.dapr_http_port,
-        grpc_port=options.dapr_grpc_port,
+        http_port=ports.http if options.dapr_http_port is None else options.dapr_http_port,
+        grpc_port=ports.grpc if options.dapr_grpc_port is None else options.dapr_grpc_port,
         public_port=options.dapr_public_port,
         metrics_enabled=options.enable_metrics,
         metrics_port=options.metrics_port,
+        pluggable_socket=pluggable_socket_from_environment() if options.behind_dapr else None,
         socket_folder=options.unix_domain_socket,
         app_address=options.app_channel_address,
         app_port=options.app_port or None,

@@ -14,6 +14,7 @@ from statecar.process.config import Config
 from statecar.process.listeners import Listeners, describe
 from statecar.transport.common.lifetime import running
 from statecar.transport.common.sidecar import Sidecar
+from statecar.transport.grpc.app import GrpcApp
 from statecar.transport.grpc.server import serve_grpc
 from statecar.transport.http.app import probe_app
 from statecar.transport.http.metrics_app import metrics_app
@@ -60,7 +61,11 @@ def _keep_heap_slack() -> None:
 
 
 def _servers(sidecar: Sidecar, listeners: Listeners) -> list[Coroutine[Any, Any, None]]:
-    servers = [serve_api(sidecar, listeners.http), serve_grpc(sidecar, listeners.grpc)]
+    servers = [serve_api(sidecar, listeners.http), serve_grpc(GrpcApp(sidecar), listeners.grpc)]
+    if listeners.pluggable:
+        from statecar.transport.pluggable.app import PluggableApp
+
+        servers.append(serve_grpc(PluggableApp(sidecar), listeners.pluggable))
     if listeners.public:
         servers.append(serve_public(probe_app(sidecar), sidecar, listeners.public))
     if listeners.metrics:
@@ -111,6 +116,8 @@ async def _announce(sidecar: Sidecar, http_address: str, grpc_address: str) -> N
         http_address,
         grpc_address,
     )
+    if config.pluggable_socket:
+        log.info("daprd finds the type state.statecar at %s", config.pluggable_socket)
     while not sidecar.app_is_up:
         with contextlib.suppress(OSError):
             _, writer = await asyncio.open_connection(config.app_address, config.app_port)

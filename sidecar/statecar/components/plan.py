@@ -61,6 +61,12 @@ def make_plan(definition: Definition, identity: Identity) -> Plan:
     )
 
 
+def key_prefix_of(definition: Definition, identity: Identity) -> str:
+    """Also answers for most definitions that do not load."""
+    written = definition.metadata.get("keyprefix", "").strip() or CommonSettings.key_prefix
+    return _key_prefix(_fill_placeholders(written, identity), definition.name, identity)
+
+
 def claims_actor_store(definition: Definition) -> bool:
     """Also answers for a definition that does not load."""
     return text.is_true(definition.metadata.get("actorstatestore", ""))

@@ -49,6 +49,12 @@ class Child:
 
     def _environment(self) -> dict[str, str]:
         config, listeners = self._config, self._listeners
+        if config.pluggable_socket:  # Dapr's variables lead to daprd, which may be this very command
+            ports = {
+                "STATECAR_HTTP_PORT": port_of(listeners.http),
+                "STATECAR_GRPC_PORT": port_of(listeners.grpc),
+            }
+            return os.environ | {name: str(port) for name, port in ports.items() if port}
         added = {
             "APP_ID": config.identity.app_id,
             "APP_PORT": config.app_port,

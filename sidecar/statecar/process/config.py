@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from statecar.components.definitions.identity import Identity
 from statecar.errors import Misconfigured
@@ -11,6 +12,20 @@ from statecar.state.limits import DEFAULT_MAX_BODY_BYTES
 
 LOOPBACK = ("127.0.0.1", "::1")
 HTTP_SERVERS = ("builtin", "uvicorn")
+SOCKETS_FOLDER_VARIABLE = "DAPR_COMPONENTS_SOCKETS_FOLDER"
+DEFAULT_SOCKETS_FOLDER = "/tmp/dapr-components-sockets"
+
+
+class Ports(NamedTuple):
+    http: int
+    grpc: int
+    public: int
+    """Served only when asked for."""
+    metrics: int
+
+
+DAPR_PORTS = Ports(3500, 50001, 3501, 9090)
+BEHIND_DAPR_PORTS = Ports(3510, 50011, 3511, 9510)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,15 +35,17 @@ class Config:
     resource_paths: tuple[Path, ...] = ()
     listen_addresses: tuple[str, ...] = LOOPBACK
     http_server: str = HTTP_SERVERS[0]
-    http_port: int = 3500
-    grpc_port: int = 50001
+    http_port: int = DAPR_PORTS.http
+    grpc_port: int = DAPR_PORTS.grpc
     public_port: int | None = None
     public_addresses: tuple[str, ...] = ()
     metrics_addresses: tuple[str, ...] = ()
     """These two default to the API's addresses, and in Kubernetes to all."""
     metrics_enabled: bool = True
     metrics_port: int | None = None
-    """None is 9090, if that is free."""
+    """None is the default port, if that is free."""
+    pluggable_socket: Path | None = None
+    """Behind daprd, where it finds this sidecar."""
     socket_folder: Path | None = None
     app_address: str = "127.0.0.1"
     app_port: int | None = None
@@ -51,6 +68,17 @@ def identity_of(app_id: str | None) -> Identity:
 
 def api_token_from_environment() -> str:
     return os.environ.get("DAPR_API_TOKEN", "").strip()
+
+
+def default_ports(behind_dapr: bool) -> Ports:
+    return BEHIND_DAPR_PORTS if behind_dapr else DAPR_PORTS
+
+
+def pluggable_socket_from_environment() -> Path:
+    """Its name gives daprd the type `state.statecar`."""
+    return (
+        Path(os.environ.get(SOCKETS_FOLDER_VARIABLE) or DEFAULT_SOCKETS_FOLDER).absolute() / "statecar.sock"
+    )
 
 
 def resource_folders(written: Iterable[str | Path]) -> tuple[Path, ...]:

@@ -1,5 +1,6 @@
 """Binds the sidecar's ports, before anything else, so that a port in use is the first thing said."""
 
+import contextlib
 import errno
 import logging
 import socket
@@ -7,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from statecar.process.config import LOOPBACK, Config
+from statecar.process.config import LOOPBACK, SOCKETS_FOLDER_VARIABLE, Config, default_ports
 from statecar.text import host_and_port
 
 log = logging.getLogger(__name__)
 
 _EVERYWHERE = ("0.0.0.0", "::")
-_DEFAULT_METRICS_PORT = 9090
+_ANY_USER, _OWN_GROUP = 0o666, 0o660
 BACKLOG = 2048
 
 
@@ -27,6 +28,7 @@ class Listeners:
     grpc: list[socket.socket]
     public: list[socket.socket]
     metrics: list[socket.socket]
+    pluggable: list[socket.socket]
     socket_files: list[Path]
 
 
@@ -51,7 +53,9 @@ def bind(config: Config) -> Listeners:
     files = []
     if config.socket_folder:
         files = [config.socket_folder / socket_name(config.identity.app_id, api) for api in ("http", "grpc")]
-        http, grpc = ([_bind_file(file, config.in_kubernetes)] for file in files)
+        # In a pod the app may be another user, and only the pod can see the volume.
+        mode = _ANY_USER if config.in_kubernetes else _OWN_GROUP
+        http, grpc = ([_bind_file(file, mode, "--unix-domain-socket")] for file in files)
     else:
         http = _bind_port(config.listen_addresses, config.http_port, "--dapr-http-port")
         grpc = _bind_port(config.listen_addresses, config.grpc_port, "--dapr-grpc-port")
@@ -60,13 +64,27 @@ def bind(config: Config) -> Listeners:
         public = _bind_port(config.public_addresses or reachable, config.public_port, "--dapr-public-port")
     if config.metrics_enabled:
         try:
-            port = _DEFAULT_METRICS_PORT if config.metrics_port is None else config.metrics_port
+            usual = default_ports(bool(config.pluggable_socket)).metrics
+            port = usual if config.metrics_port is None else config.metrics_port
             metrics = _bind_port(config.metrics_addresses or reachable, port, "--metrics-port")
         except CannotListen as error:
             if config.metrics_port is not None:
                 raise
             log.warning("serving no metrics: %s", error)
-    return Listeners(http, grpc, public, metrics, files)
+    pluggable = []
+    if config.pluggable_socket:  # last, as any daprd that starts waits on a socket that nothing serves
+        pluggable = [_bind_for_daprd(config.pluggable_socket, config)]
+        files.append(config.pluggable_socket)
+    return Listeners(http, grpc, public, metrics, pluggable, files)
+
+
+def _bind_for_daprd(path: Path, config: Config) -> socket.socket:
+    """daprd may be another user, and sends no token. So the socket is as open as the API's ports."""
+    with contextlib.suppress(OSError):  # binding says what is wrong
+        path.parent.mkdir(parents=True)
+        path.parent.chmod(0o755)
+    is_guarded = (config.api_token or config.socket_folder) and not config.in_kubernetes
+    return _bind_file(path, _OWN_GROUP if is_guarded else _ANY_USER, SOCKETS_FOLDER_VARIABLE)
 
 
 def _bind_port(hosts: Sequence[str], port: int, flag: str) -> list[socket.socket]:
@@ -86,7 +104,7 @@ def _bind_port(hosts: Sequence[str], port: int, flag: str) -> list[socket.socket
     return bound
 
 
-def _bind_file(path: Path, for_any_user: bool) -> socket.socket:
+def _bind_file(path: Path, mode: int, setting: str) -> socket.socket:
     try:
         if path.is_socket():
             with socket.socket(socket.AF_UNIX) as probe:
@@ -94,8 +112,7 @@ def _bind_file(path: Path, for_any_user: bool) -> socket.socket:
                     raise OSError("another process is serving it")
             path.unlink()
         bound = socket.create_server(str(path), family=socket.AF_UNIX, backlog=BACKLOG)
-        # In a pod the app may be another user, and only the pod can see the volume.
-        path.chmod(0o666 if for_any_user else 0o660)
+        path.chmod(mode)
     except OSError as error:
-        raise CannotListen(f"cannot listen on {path}; check --unix-domain-socket: {error}") from None
+        raise CannotListen(f"cannot listen on {path}; check {setting}: {error}") from None
     return bound

@@ -26,20 +26,20 @@ class StateService:
 
     def get(self, name: str, key: str, options: ReadOptions = PLAIN_READ) -> Awaitable[Record | None]:
         check_key(key)
-        return self._get(name, key, options.with_metadata_applied() if options.metadata else options, PLAIN)
+        return self.get_in(name, key, options.with_metadata_applied() if options.metadata else options, PLAIN)
 
     async def get_many(
-        self, name: str, keys: Sequence[str], options: ReadOptions = PLAIN_READ
+        self, name: str, keys: Sequence[str], options: ReadOptions = PLAIN_READ, space: Space = PLAIN
     ) -> list[Result]:
         """One result for each key, in order."""
         check_item_count(len(keys))
-        for key in keys:
+        for key in keys if space is PLAIN else ():
             check_key(key)
         if options.metadata:
             options = options.with_metadata_applied()
 
         return await self.calls.run(
-            name, "bulk_get", Effect.READ, lambda store: store.get_many(keys, options), options.retry
+            name, "bulk_get", Effect.READ, lambda store: store.get_many(keys, options, space), options.retry
         )
 
     async def write(self, name: str, changes: Sequence[Change]) -> list[str | None]:
@@ -80,7 +80,7 @@ class StateService:
     async def transact(self, name: str, changes: Sequence[Change], retry: RetryPolicy | None = None) -> None:
         for change in changes:
             check_key(change.key)
-        await self._transact(name, changes, retry, PLAIN)
+        await self.transact_in(name, changes, retry, PLAIN)
 
     async def get_actor_state(
         self, actor_type: str, actor_id: str, key: str, options: ReadOptions = PLAIN_READ
@@ -89,7 +89,7 @@ class StateService:
         actor = Space.of_actor(actor_type, actor_id)
         if options.metadata:
             options = options.with_metadata_applied()
-        return await self._get(self.registry.actor_store(), key, options, actor)
+        return await self.get_in(self.registry.actor_store(), key, options, actor)
 
     async def transact_actor_state(
         self, actor_type: str, actor_id: str, changes: Sequence[Change], retry: RetryPolicy | None = None
@@ -97,16 +97,23 @@ class StateService:
         actor = Space.of_actor(actor_type, actor_id)
         for change in changes:
             check_length(change.key, "key")
-        await self._transact(self.registry.actor_store(), changes, retry, actor)
+        await self.transact_in(self.registry.actor_store(), changes, retry, actor)
 
-    def _get(self, name: str, key: str, options: ReadOptions, space: Space) -> Awaitable[Record | None]:
+    def get_in(self, name: str, key: str, options: ReadOptions, space: Space) -> Awaitable[Record | None]:
+        """For a key and options that have been checked."""
         return self.calls.run(
             name, "get", Effect.READ, lambda store: store.get(key, options, space), options.retry
         )
 
-    async def _transact(
-        self, name: str, changes: Sequence[Change], retry: RetryPolicy | None, space: Space
+    async def transact_in(
+        self,
+        name: str,
+        changes: Sequence[Change],
+        retry: RetryPolicy | None,
+        space: Space,
+        markers: Sequence[Change] | None = None,
     ) -> None:
+        """For keys that have been checked. `markers` are as for `Store.transact`."""
         check_item_count(len(changes), TooManyOperations)
         for change in changes:
             if change.metadata:
@@ -115,7 +122,7 @@ class StateService:
             name,
             "transaction",
             Effect.CONDITIONAL_WRITE,
-            lambda store: store.transact(changes, space),
+            lambda store: store.transact(changes, space, markers),
             retry or _first_retry(changes),
         )
 

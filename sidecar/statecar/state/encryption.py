@@ -29,8 +29,9 @@ class Cipher:
         self._read_unencrypted = read_unencrypted or write_unencrypted
         self.encrypts_writes = not write_unencrypted
 
-    def encrypt(self, value: bytes) -> bytes:
-        return self._encrypt(value, self._primary)
+    def encrypt(self, value: bytes, name: str = "") -> bytes:
+        """With the primary key, unless another is named."""
+        return self._encrypt(value, name.encode() if name else self._primary)
 
     def decrypt(self, stored: bytes) -> bytes:
         match = _ENCRYPTED.fullmatch(stored)

@@ -1,5 +1,6 @@
 """Dapr's key scheme: `<prefix>||<key>`, and `<app-id>||<type>||<id>||<key>` for actors."""
 
+import re
 from typing import Self
 
 import msgspec
@@ -9,6 +10,7 @@ from statecar.state.limits import MAX_KEY_BYTES
 from statecar.text import quote
 
 SEPARATOR = "||"
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SURELY_SHORT = MAX_KEY_BYTES // 4  # no character takes more than four bytes
 
 
@@ -39,12 +41,20 @@ class Space(msgspec.Struct, frozen=True, gc=False):
 
     def holds(self, key: str) -> bool:
         """False for the other kind's keys, and for the keyspace record."""
+        if self is OUTBOX:
+            return is_outbox_marker(self.path + key)
         parts = (self.path + key).split(SEPARATOR, 2)
         return all(parts) and len(parts) == (3 if self.actors else 1)
 
 
 PLAIN = Space()
 ACTORS = Space(actors=True)
+OUTBOX = Space(path="outbox-")
+"""The markers by which daprd's outbox learns that a transaction was stored. They have no app's prefix."""
+
+
+def is_outbox_marker(stored_key: str) -> bool:
+    return stored_key.startswith(OUTBOX.path) and bool(_UUID.fullmatch(stored_key, len(OUTBOX.path)))
 
 
 def _part(part: str, label: str) -> str:

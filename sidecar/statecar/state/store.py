@@ -32,7 +32,7 @@ from statecar.state.budget import SMALL_BYTES, Budget, Claim, Use
 from statecar.state.changes import Change, conflict_of, is_conditional, is_strong, one_for_each_key, to_write
 from statecar.state.health import Health
 from statecar.state.json_text import is_json
-from statecar.state.keys import ACTORS, PLAIN, SEPARATOR, Space
+from statecar.state.keys import ACTORS, OUTBOX, PLAIN, SEPARATOR, Space, is_outbox_marker
 from statecar.state.keyspace_record import KeyspaceRecord
 from statecar.state.lease import Lease
 from statecar.state.limits import DEFAULT_MAX_BODY_BYTES, MAX_CALLS_IN_FLIGHT, check_reply_size
@@ -113,6 +113,8 @@ class Store:
 
     def root(self, space: Space) -> str:
         """What comes before these keys in the database. Two spaces with one root share their keys."""
+        if space is OUTBOX:
+            return space.path
         return self.plan.app_id + SEPARATOR + space.path if space.actors else self.plan.prefix
 
     def partition(self, actor: Space) -> str:
@@ -166,16 +168,16 @@ class Store:
         del record  # it must not be held while it waits
         return await self._get_when_room(key, options, space, size)
 
-    async def get_many(self, keys: Sequence[str], options: ReadOptions) -> list[Result]:
+    async def get_many(self, keys: Sequence[str], options: ReadOptions, space: Space = PLAIN) -> list[Result]:
         """One result for each key, or `TooLarge` if they would not fit in one reply."""
         for key in keys:
-            self.stored_key(key)
+            self.stored_key(key, space)
         batch, size = BatchSize(), 0
         results: list[Result] = []
         with self.claim(Use.REPLY) as room:
             while rest := keys[(done := len(results)) :]:
                 results += await room.fill(
-                    partial(self.get_some, rest, options, batch),
+                    partial(self.get_some, rest, options, batch, space),
                     size_of_values,
                     size,
                     batch.expected_bytes(len(rest)),
@@ -261,7 +263,7 @@ class Store:
         with self.claim(Use.READ) as room:
             await room.resize(_KEY_PAGE_BYTES)
             page = await self._driver.scan(root + prefix, cursor, limit, strong)
-        keys = [key[len(root) :] for key in page.keys if key.startswith(root)]
+        keys = [key[len(root) :] for key in page.keys if self._is_under(root, key)]
         partitions = {key[len(root) :]: partition for key, partition in page.partitions.items()}
         return KeyPage(list(filter(space.holds, keys)), page.cursor, partitions)
 
@@ -270,7 +272,7 @@ class Store:
         root = self.root(space)
 
         def notify_of_own(stored_key: str | None) -> None:
-            if stored_key is None or stored_key.startswith(root):
+            if stored_key is None or self._is_under(root, stored_key):
                 notify(stored_key and stored_key[len(root) :])
 
         try:
@@ -311,22 +313,26 @@ class Store:
         """Returns the new ETag of a save."""
         return self._send((write,), atomic=False)
 
-    async def transact(self, changes: Sequence[Change], space: Space = PLAIN) -> None:
+    async def transact(
+        self, changes: Sequence[Change], space: Space = PLAIN, markers: Sequence[Change] | None = None
+    ) -> None:
+        """`markers` are daprd's changes to `OUTBOX`. With None, nothing publishes this transaction."""
         capabilities, title = self.plan.capabilities, self.plan.spec.title
-        if not space.actors and self.plan.common.has_outbox:  # Dapr publishes no actor's transaction
+        # Dapr publishes no actor's transaction.
+        if self.plan.common.has_outbox and markers is None and not space.actors:
             raise no_outbox("this Component asks for each transaction to be published")
         if not capabilities.transactions:
             raise TransactionsNotSupported(f"this {title} store has no transactions")
-        if capabilities.max_operations and len(changes) > capabilities.max_operations:
-            raise TooManyOperations(
-                f"{len(changes)} operations are over {title}'s limit of {capabilities.max_operations}"
-            )
+        if (most := capabilities.max_operations) and (count := len(changes) + len(markers or ())) > most:
+            raise TooManyOperations(f"{count} operations are over {title}'s limit of {most}")
         writes = [self.prepare(change, space) for change in changes]
+        if markers:
+            writes += [self.prepare(marker, OUTBOX, as_stored=True) for marker in markers]
         try:
             if writes:
                 await self._send(one_for_each_key(writes), atomic=True)
         except Conflict as error:
-            checked = zip(changes, writes, strict=True)
+            checked = zip(changes, writes, strict=False)
             failed = (
                 change for change, write in checked if write.key == error.key and is_conditional(change)
             )
@@ -339,7 +345,7 @@ class Store:
 
     def stored_key(self, key: str, space: Space = PLAIN) -> str:
         """Raises `BadRequest` for one that the database could not hold."""
-        stored = (self.root(space) if space.actors else self.plan.prefix) + key
+        stored = (self.plan.prefix if space is PLAIN else self.root(space)) + key
         if (most := self.plan.capabilities.max_key_bytes) and len(stored.encode()) > most:
             raise BadRequest(
                 f"the key {quote(key)}, with its prefix, is over {self.plan.spec.title}'s "
@@ -359,6 +365,11 @@ class Store:
         if monotonic() > self.lease.expires:
             await self.lease.confirm()
         return etag
+
+    def _is_under(self, root: str, stored_key: str) -> bool:
+        if root:
+            return stored_key.startswith(root)
+        return not (self.plan.common.has_outbox and is_outbox_marker(stored_key))
 
     async def _get_in_turn(self, stored_key: str, read: Read) -> Record | None:
         with self.claim(Use.READ) as room:

@@ -37,6 +37,7 @@ FLAGS_APPLIED = {
     "unix-domain-socket": "/sockets",
     "allowed-origins": "*",
     "http-server": "uvicorn",
+    "behind-dapr": "true",
     "app-port": "1",
     "app-channel-address": "127.0.0.2",
     "max-body-size": "1Mi",

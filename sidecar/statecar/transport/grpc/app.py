@@ -3,6 +3,9 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import AsyncIterator
+
+from google.protobuf.message import Message
 
 from statecar.errors import StateError, Unavailable
 from statecar.http2.header_blocks import encode_block
@@ -10,7 +13,7 @@ from statecar.http2.request_headers import Headers
 from statecar.http2.stream import Stream
 from statecar.state.budget import SMALL_BYTES
 from statecar.text import quote
-from statecar.transport.common.failures import describe
+from statecar.transport.common.failures import Failure, describe
 from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.grpc import messages_pb2 as pb
 from statecar.transport.grpc.methods import health, state
@@ -40,14 +43,19 @@ Outcome = bytes | CallFailed
 
 
 class GrpcApp:
+    """Serves the API. A subclass may serve other methods on the same wire."""
+
     def __init__(self, sidecar: Sidecar) -> None:
-        self._sidecar = sidecar
+        self.sidecar = sidecar
+        self._methods = METHODS
+        self._context: object = sidecar
+        """What each method's handler is given."""
         self._tracer, self._policy = sidecar.tracer, sidecar.policy
         self._has_token = bool(sidecar.config.api_token)
         self._draining = sidecar.draining
 
     def start_call(self, large_calls: set[Call], stream: Stream) -> None:
-        stream.receiver = call = Call(self._sidecar, stream, large_calls)
+        stream.receiver = call = Call(self.sidecar, stream, large_calls)
         stream.task = stream.sender.loop.create_task(self._serve(call))
 
     async def _serve(self, call: Call) -> None:
@@ -63,7 +71,7 @@ class GrpcApp:
         outcome: Outcome
         if b"te" not in headers:  # the call could run, but its status might never reach the caller
             outcome = CallFailed(Code.INVALID_ARGUMENT, 'gRPC needs the header "te: trailers"')
-        elif method := METHODS.get(path):
+        elif method := self._methods.get(path):
             if (spans := self._tracer.spans) and method.needs_token:
                 with spans.call(path.decode(), traceparent, headers.get(b"tracestate", b"")) as span:
                     code = _code(outcome := await self._answer(method, call))
@@ -74,8 +82,8 @@ class GrpcApp:
                 outcome = await self._answer(method, call)
             if self._policy.logs_calls and method.needs_token:
                 log.info("gRPC API called: %s %s", path.decode(), _code(outcome).name)
-        elif path == health.WATCH_PATH:
-            return await self._watch_health(call)
+        elif replies := self._open_stream(path, call):
+            return await self._stream(call, replies)
         else:
             outcome = _unimplemented(path.decode(errors="replace"), headers)
 
@@ -97,7 +105,7 @@ class GrpcApp:
         return await stream.finish(_OK)
 
     async def _answer(self, method: Method, call: Call) -> Outcome:
-        sidecar, headers = self._sidecar, call.stream.headers
+        sidecar, headers = self.sidecar, call.stream.headers
         if (
             self._has_token
             and method.needs_token
@@ -110,12 +118,14 @@ class GrpcApp:
             if self._policy.restricts:
                 self._policy.check("grpc", method.apis)
             if b"grpc-timeout" not in headers:
-                reply = await method.handler(sidecar, request := await call.message(method.request), headers)
+                reply = await method.handler(
+                    self._context, request := await call.message(method.request), headers
+                )
             elif seconds := timeout_seconds(headers[b"grpc-timeout"]):
                 # Most clients cancel the call at its deadline, but one that is frozen or cut off cannot.
                 async with asyncio.timeout(seconds):
                     reply = await method.handler(
-                        sidecar, request := await call.message(method.request), headers
+                        self._context, request := await call.message(method.request), headers
                     )
             else:
                 raise TimeoutError
@@ -126,7 +136,7 @@ class GrpcApp:
                 call.count_reply(request, len(framed))
             return framed
         except StateError as error:
-            return CallFailed.of(describe(error, method.error_code))
+            return self._failed(describe(error, method.error_code))
         except CallFailed as failed:
             return failed
         except TimeoutError:
@@ -145,19 +155,33 @@ class GrpcApp:
                 call.item_room.release()
         return CallFailed(Code.INTERNAL, cause, "OUTCOME_UNKNOWN")
 
-    async def _watch_health(self, call: Call) -> None:
-        try:
-            name = (await call.message(pb.HealthCheckRequest)).service
-        except StateError as error:
-            return await _fail(call, CallFailed.of(describe(error, "ERR_MALFORMED_REQUEST")), _START)
-        except CallFailed as failed:
-            return await _fail(call, failed, _START + _ENCODINGS)
+    def _failed(self, failure: Failure) -> CallFailed:
+        return CallFailed.of(failure)
+
+    def _open_stream(self, path: bytes, call: Call) -> AsyncIterator[Message] | None:
+        """The replies of a method that has many."""
+        return self._watch_health(call) if path == health.WATCH_PATH else None
+
+    async def _watch_health(self, call: Call) -> AsyncIterator[Message]:
+        name = (await call.message(pb.HealthCheckRequest)).service
         call.release()
-        await call.stream.send_headers(_START)
-        async for update in health.watch(self._sidecar, name):
-            await call.stream.send_data(frame(update))
-            call.stream.sender.flush()
-        return await call.stream.finish(_OK)
+        async for update in health.watch(self.sidecar, name):
+            yield update
+
+    async def _stream(self, call: Call, replies: AsyncIterator[Message]) -> None:
+        stream, unsent_start = call.stream, _START
+        try:
+            async for reply in replies:
+                if unsent_start:
+                    await stream.send_headers(unsent_start)
+                    unsent_start = b""
+                await stream.send_data(frame(reply))
+                stream.sender.flush()
+        except StateError as error:
+            return await _fail(call, CallFailed.of(describe(error, "ERR_MALFORMED_REQUEST")), unsent_start)
+        except CallFailed as failed:
+            return await _fail(call, failed, unsent_start and unsent_start + _ENCODINGS)
+        return await stream.finish(unsent_start + _OK)
 
 
 def _code(outcome: Outcome) -> Code:

@@ -9,15 +9,14 @@ import time
 from statecar.http2.connection import Connection, Server
 from statecar.http2.frames import Error
 from statecar.transport.common.accepting import LAST_REPLY_SECONDS, NEXT_CALL_SECONDS, accepting, wind_down
-from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.grpc.app import SHUTTING_DOWN, WRONG_PORT, GrpcApp
 
 STALL_SECONDS = 30
 
 
-async def serve_grpc(sidecar: Sidecar, sockets: list[socket.socket]) -> None:
+async def serve_grpc(app: GrpcApp, sockets: list[socket.socket]) -> None:
     """Returns once the sidecar is draining and the calls in flight have finished."""
-    app, config = GrpcApp(sidecar), sidecar.config
+    sidecar, config = app.sidecar, app.sidecar.config
     server = Server(config.max_header_bytes, STALL_SECONDS, WRONG_PORT)
     connections = server.connections
     async with accepting(sockets, lambda: Connection(server, functools.partial(app.start_call, set()))):

@@ -13,7 +13,7 @@ from statecar.transport.grpc.wire.status import CallFailed, Code
 WATCH_PATH = b"/grpc.health.v1.Health/Watch"
 _KNOWN = ("", DAPR_SERVICE)
 
-service = Service("grpc.health.v1.Health", needs_token=False)
+service = Service[Sidecar]("grpc.health.v1.Health", needs_token=False)
 
 
 @service.add("Check", pb.HealthCheckRequest)

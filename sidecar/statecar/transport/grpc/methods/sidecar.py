@@ -6,7 +6,7 @@ from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.grpc import messages_pb2 as pb
 from statecar.transport.grpc.methods.table import DAPR_SERVICE, Service
 
-service = Service(DAPR_SERVICE)
+service = Service[Sidecar](DAPR_SERVICE)
 
 
 @service.add("GetMetadata", pb.Empty, api=Api.METADATA)

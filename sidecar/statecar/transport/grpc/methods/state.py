@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from statecar.components.definitions.configuration import Api
 from statecar.errors import TooManyOperations, UnknownOperation
@@ -21,9 +21,14 @@ from statecar.transport.grpc import messages_pb2 as pb
 from statecar.transport.grpc.methods.table import DAPR_SERVICE, Service
 from statecar.transport.grpc.wire.framing import frame_merged
 
+if TYPE_CHECKING:
+    from statecar.pluggable import messages_pb2 as pluggable
+
+    _Item = pb.StateItem | pb.DeleteStateRequest | pluggable.SetRequest | pluggable.DeleteRequest
+
 R = TypeVar("R", bound=Result)
 
-service = Service(DAPR_SERVICE)
+service = Service[Sidecar](DAPR_SERVICE)
 
 _PART_BYTES = 2**20
 _CONCURRENCY = {0: None, 1: "first-write", 2: "last-write"}
@@ -41,7 +46,7 @@ _NOTABLE = frozenset({*_RETRY, *_MISPLACED})
 async def get_state(
     sidecar: Sidecar, request: pb.GetStateRequest, headers: Headers
 ) -> pb.GetStateResponse | None:
-    options = _read_options(request.consistency, request.metadata, headers)
+    options = read_options(request.consistency, request.metadata, headers)
     if not (record := await sidecar.service.get(request.store_name, request.key, options)):
         return None
     metadata = record_metadata(record) if record.expires_at else None
@@ -52,16 +57,18 @@ async def get_state(
 async def get_bulk_state(sidecar: Sidecar, request: pb.GetBulkStateRequest, headers: Headers) -> bytes:
     check_item_count(len(request.keys))
     keys = list(request.keys)
-    options = _read_options(pb.CONSISTENCY_UNSPECIFIED, request.metadata, headers)
+    options = read_options(pb.CONSISTENCY_UNSPECIFIED, request.metadata, headers)
     results = await sidecar.service.get_many(request.store_name, keys, options)
-    return frame_merged(map(_bulk_reply, _in_parts(zip(keys, drained(results), strict=True))))
+    return frame_merged(map(_bulk_reply, in_parts(zip(keys, drained(results), strict=True))))
 
 
 @service.add("SaveState", pb.StateItemsRequest, "ERR_STATE_SAVE")
 async def save_state(sidecar: Sidecar, request: pb.StateItemsRequest, headers: Headers) -> None:
     if len(items := request.states) > 1:
         check_item_count(len(items))
-    changes: Sequence[Change] = [_change(item, item.value, headers) for item in items[:]]  # a list is quicker
+    changes: Sequence[Change] = [
+        to_change(item, item.value, headers) for item in items[:]
+    ]  # a list is quicker
     if not _NOTABLE.isdisjoint(headers):
         changes = _with_retry(changes, headers)
     await sidecar.service.write(request.store_name, changes)
@@ -69,13 +76,13 @@ async def save_state(sidecar: Sidecar, request: pb.StateItemsRequest, headers: H
 
 @service.add("DeleteState", pb.DeleteStateRequest, "ERR_STATE_DELETE")
 async def delete_state(sidecar: Sidecar, request: pb.DeleteStateRequest, headers: Headers) -> None:
-    await sidecar.service.write(request.store_name, _with_retry([_change(request, None, headers)], headers))
+    await sidecar.service.write(request.store_name, _with_retry([to_change(request, None, headers)], headers))
 
 
 @service.add("DeleteBulkState", pb.StateItemsRequest, "ERR_STATE_BULK_DELETE")
 async def delete_bulk_state(sidecar: Sidecar, request: pb.StateItemsRequest, headers: Headers) -> None:
     check_item_count(len(request.states))
-    changes = [_change(item, None, headers) for item in request.states]
+    changes = [to_change(item, None, headers) for item in request.states]
     await sidecar.service.write(request.store_name, _with_retry(changes, headers))
 
 
@@ -87,7 +94,7 @@ async def execute_transaction(
     changes = []
     for each in request.operations[:]:
         item = each.request
-        changes.append(_change(item, item.value if _is_upsert(each.operation_type) else None, headers))
+        changes.append(to_change(item, item.value if _is_upsert(each.operation_type) else None, headers))
     if shared := dict(request.metadata):
         for change in changes:
             change.metadata = {**shared, **change.metadata}
@@ -100,7 +107,7 @@ async def query_state(sidecar: Sidecar, request: pb.QueryStateRequest, headers: 
     if scope.actor_type:
         sidecar.policy.check("grpc", [Api.ACTORS])
     page = await search(sidecar.service, request.store_name, request.query.encode(), scope)
-    parts = map(_query_reply, _in_parts(drained(page.rows)))
+    parts = map(_query_reply, in_parts(drained(page.rows)))
     return frame_merged(chain(parts, [pb.QueryStateResponse(token=page.token)]))
 
 
@@ -131,7 +138,7 @@ async def execute_actor_transaction(
     await sidecar.service.transact_actor_state(request.actor_type, request.actor_id, changes, _retry(headers))
 
 
-def _in_parts(rows: Iterable[tuple[str, R]]) -> Iterator[list[tuple[str, R]]]:
+def in_parts(rows: Iterable[tuple[str, R]]) -> Iterator[list[tuple[str, R]]]:
     part, size = [], 0
     for row in rows:
         part.append(row)
@@ -159,7 +166,7 @@ def _query_reply(rows: list[tuple[str, Record]]) -> pb.QueryStateResponse:
     return reply
 
 
-def _change(item: pb.StateItem | pb.DeleteStateRequest, value: bytes | None, headers: Headers) -> Change:
+def to_change(item: "_Item", value: bytes | None, headers: Headers) -> Change:
     change = Change(item.key, value)
     if item.HasField("etag"):
         change.etag = item.etag.value or None
@@ -189,7 +196,7 @@ def _word(words: Mapping[int, str | None], number: int) -> str | None:
     return words[number] if number in words else str(number)
 
 
-def _read_options(consistency: int, metadata: Mapping[str, str], headers: Headers) -> ReadOptions:
+def read_options(consistency: int, metadata: Mapping[str, str], headers: Headers) -> ReadOptions:
     retry = _retry(headers)
     if not (consistency or metadata or retry):
         return PLAIN_READ

@@ -2,17 +2,17 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
 
 from statecar.components.definitions.configuration import Api
 from statecar.http2.request_headers import Headers
-from statecar.transport.common.sidecar import Sidecar
 
+C = TypeVar("C")
 M = TypeVar("M", bound=Message)
 
-Handler = Callable[[Sidecar, M, Headers], Awaitable[Message | bytes | None]]
+Handler = Callable[[C, M, Headers], Awaitable[Message | bytes | None]]
 """Returns None for an empty reply, and bytes for one that it has framed itself."""
 
 DAPR_SERVICE = "dapr.proto.runtime.v1.Dapr"
@@ -21,7 +21,7 @@ DAPR_SERVICE = "dapr.proto.runtime.v1.Dapr"
 @dataclass(frozen=True, slots=True)
 class Method:
     request: type[Message]
-    handler: Handler[Any]
+    handler: Handler[Any, Any]
     error_code: str
     """Dapr's code for a failure of the call."""
     needs_token: bool
@@ -29,18 +29,20 @@ class Method:
     """What a Configuration must allow."""
 
 
-class Service:
+class Service(Generic[C]):
+    """`C` is what its handlers are given beside the request."""
+
     def __init__(self, name: str, needs_token: bool = True) -> None:
         self.methods: dict[bytes, Method] = {}
-        self._name = name
+        self.name = name
         self._needs_token = needs_token
 
     def add(
-        self, name: str, request: type[M], error_code: str = "ERR_INTERNAL", api: Api = Api.STATE
-    ) -> Callable[[Handler[M]], Handler[M]]:
-        def register(handler: Handler[M]) -> Handler[M]:
-            self.methods[f"/{self._name}/{name}".encode()] = Method(
-                request, handler, error_code, self._needs_token, (api,) if self._needs_token else ()
+        self, name: str, request: type[M], error_code: str = "ERR_INTERNAL", api: Api | None = Api.STATE
+    ) -> Callable[[Handler[C, M]], Handler[C, M]]:
+        def register(handler: Handler[C, M]) -> Handler[C, M]:
+            self.methods[f"/{self.name}/{name}".encode()] = Method(
+                request, handler, error_code, self._needs_token, (api,) if api and self._needs_token else ()
             )
             return handler
 

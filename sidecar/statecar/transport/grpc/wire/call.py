@@ -1,7 +1,7 @@
 """A call's one request message, within the size limit and the sidecar's memory budget."""
 
 import contextlib
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
@@ -21,18 +21,21 @@ M = TypeVar("M", bound=Message)
 _SMALL_CALL_BYTES = PREFIX.size + SMALL_BYTES
 _STORE_NAME_TAG = b"\x0a"
 _NAME_FIELD_BYTES = 2 + 255
-_ITEM_FIELDS: dict[type[Message], str] = {
-    pb.GetBulkStateRequest: "keys",
-    pb.StateItemsRequest: "states",
-    pb.ExecuteStateTransactionRequest: "operations",
-    pb.ExecuteActorStateTransactionRequest: "operations",
-}
 
 
 class Call(Upload):
     """The `Receiver` of an HTTP/2 stream."""
 
     __slots__ = ("_sidecar", "expected_size", "item_room", "large_calls", "stream")
+
+    item_fields: ClassVar[dict[type[Message], str]] = {
+        pb.GetBulkStateRequest: "keys",
+        pb.StateItemsRequest: "states",
+        pb.ExecuteStateTransactionRequest: "operations",
+        pb.ExecuteActorStateTransactionRequest: "operations",
+    }
+    size_factor: ClassVar[int] = 1
+    """How many times max-body-size a message may be."""
 
     def __init__(self, sidecar: Sidecar, stream: Stream, large_calls: set["Call"]) -> None:
         Upload.__init__(self)
@@ -63,13 +66,13 @@ class Call(Upload):
     def count_reply(self, request: Message, size: int) -> None:
         """Holds room for it until it has left."""
         if self.stream.task:
-            self.reply_room = self._sidecar.claim(Use.REPLY, getattr(request, "store_name", None))
+            self.reply_room = self._sidecar.claim(Use.REPLY, self._store_of(request))
             self.reply_room.charge(size)
 
     def _on_more_than_expected(self) -> None:
         if not self.is_wanted:
             return
-        start, limit = self.body[:_SMALL_CALL_BYTES], self._sidecar.config.max_body_bytes
+        start, limit = self.body[:_SMALL_CALL_BYTES], self._sidecar.config.max_body_bytes * self.size_factor
         compressed, size = PREFIX.unpack_from(start)
         self.expected_size = PREFIX.size + size
         self.large_calls.add(self)
@@ -89,7 +92,7 @@ class Call(Upload):
             await self.arrive()
         if self.size < PREFIX.size:
             raise _cut_short()
-        body, limit = self._buffer.getvalue(), self._sidecar.config.max_body_bytes
+        body, limit = self._buffer.getvalue(), self._sidecar.config.max_body_bytes * self.size_factor
         compressed, size = PREFIX.unpack_from(body)
         if size > limit:
             raise _too_large(limit)
@@ -108,10 +111,10 @@ class Call(Upload):
             raise BadRequest("the request message is malformed, or has a string that is not UTF-8") from None
         # More than the limit are refused at once, by the method.
         if (
-            kind in _ITEM_FIELDS
-            and FEW_ITEMS < (count := len(getattr(message, _ITEM_FIELDS[kind]))) <= MAX_ITEMS
+            kind in self.item_fields
+            and FEW_ITEMS < (count := len(getattr(message, self.item_fields[kind]))) <= MAX_ITEMS
         ):
-            self.item_room = self._sidecar.claim(Use.ITEMS, getattr(message, "store_name", None))
+            self.item_room = self._sidecar.claim(Use.ITEMS, self._store_of(message))
             self.item_room.request(count * ITEM_BYTES)
             if self.item_room.wanted:
                 del message  # only its bytes wait
@@ -134,6 +137,12 @@ class Call(Upload):
         return inflate(data, self.stream.headers.get(b"grpc-encoding", b"identity"), most)
 
     def _admit(self, start: bytes, compressed: bool, size: int) -> None:
+        self.admit(self._sidecar.claim(Use.BODY, self._store_at(start, compressed)), size)
+
+    def _store_of(self, request: Message) -> str | None:
+        return getattr(request, "store_name", None)
+
+    def _store_at(self, start: bytes, compressed: bool) -> str:
         """The store's name is the first field of a state request. Those of no known store share a queue."""
         if compressed:
             with contextlib.suppress(BadRequest, CallFailed):  # `message` reports it
@@ -141,7 +150,7 @@ class Call(Upload):
         name = ""
         if start[:1] == _STORE_NAME_TAG and len(start) > 1:
             name = start[2 : 2 + start[1]].decode(errors="replace")
-        self.admit(self._sidecar.claim(Use.BODY, name), size)
+        return name
 
 
 def _too_large(limit: int) -> TooLarge:

@@ -4,6 +4,8 @@ import base64
 import enum
 from urllib.parse import quote, unquote
 
+from google.protobuf.message import Message
+
 from statecar.http2.header_blocks import Field
 from statecar.transport.common.failures import DOMAIN, Failure
 from statecar.transport.grpc import messages_pb2 as pb
@@ -41,17 +43,19 @@ class CallFailed(Exception):
     def of(cls, failure: Failure) -> "CallFailed":
         return cls(Code[failure.grpc_status], failure.message, failure.reason)
 
+    def detail(self) -> Message | None:
+        """One of google.rpc's error details."""
+        return pb.ErrorInfo(reason=self.reason, domain=DOMAIN) if self.reason else None
+
     def trailers(self) -> list[Field]:
         message = _fitted(str(self))
         trailers = [
             (b"grpc-status", b"%d" % self.code),
             (b"grpc-message", quote(message, _UNESCAPED).encode()),
         ]
-        if self.reason:
-            info = pb.Packed(
-                type_url="type.googleapis.com/google.rpc.ErrorInfo",
-                value=pb.ErrorInfo(reason=self.reason, domain=DOMAIN).SerializeToString(),
-            )
+        if detail := self.detail():
+            kind = f"type.googleapis.com/google.rpc.{detail.DESCRIPTOR.name}"
+            info = pb.Packed(type_url=kind, value=detail.SerializeToString())
             status = pb.Status(code=self.code, message=message, details=[info])
             trailers.append((b"grpc-status-details-bin", base64.b64encode(status.SerializeToString())))
         return trailers
