@@ -10,6 +10,7 @@ from statecar.components.definitions.model import Definition
 from statecar.components.encryption_keys import load_cipher
 from statecar.components.setting_names import SettingNames, WatchedMetadata
 from statecar.errors import Misconfigured
+from statecar.state.index_settings import KEY_ORDER
 from statecar.state.keys import SEPARATOR, blurs_separator
 from statecar.state.plan import CommonSettings, Plan
 from statecar.state.values import Pipeline
@@ -42,7 +43,7 @@ def make_plan(definition: Definition, identity: Identity) -> Plan:
         raise Misconfigured(f"remove actorStateStore: it needs transactions, which {spec.title} lacks")
     if common.default_ttl and not capabilities.ttl:
         raise Misconfigured(f"remove ttlInSeconds: this {spec.title} store cannot expire keys")
-    return Plan(
+    plan = Plan(
         name=definition.name,
         app_id=identity.app_id,
         init_timeout=definition.init_timeout,
@@ -59,6 +60,8 @@ def make_plan(definition: Definition, identity: Identity) -> Plan:
             *(metadata[name] for name in definition.secret_names),
         ),
     )
+    _check_indexes(plan)
+    return plan
 
 
 def key_prefix_of(definition: Definition, identity: Identity) -> str:
@@ -80,6 +83,17 @@ def unknown_names(spec: StoreSpec, names: Iterable[str]) -> dict[str, str | None
     """The metadata names that this store type does not read, each with the nearest one that it does."""
     known = setting_names(spec)
     return {name: known.nearest(name) for name in names if name not in known}
+
+
+def _check_indexes(plan: Plan) -> None:
+    needless = {KEY_ORDER} if plan.capabilities.key_ranges else set()
+    if not plan.capabilities.indexes and set(plan.common.indexes) - needless:
+        raise Misconfigured(f"remove indexes: this {plan.spec.title} store has none, and queries need none")
+    if plan.encoding and set(plan.indexes) - {KEY_ORDER}:
+        raise Misconfigured(
+            f"remove indexes and queryIndexes, or declare only {KEY_ORDER}: the values are {plan.encoding}, "
+            "so the database cannot read them, and an index would hold their plain text"
+        )
 
 
 def _key_prefix(written: str, store_name: str, identity: Identity) -> str:

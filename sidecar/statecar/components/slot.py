@@ -20,6 +20,7 @@ from statecar.components.resiliency.policies import StorePolicy
 from statecar.errors import Misconfigured, StateError, Unavailable
 from statecar.state.budget import Budget
 from statecar.state.health import Outage
+from statecar.state.indexer import Indexer
 from statecar.state.key_changes import accept_keys, accept_last_good_keys
 from statecar.state.plan import Plan
 from statecar.state.store import Store
@@ -292,6 +293,7 @@ class Slot:
         self._decide_on_writes()
         if store:
             store.health.start(self._health_checked)
+            Indexer.start(store)
         if previous:
             previous.health.stop()
             self._owner.spawn(previous.close())

@@ -4,10 +4,11 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from statecar.errors import Misconfigured, StateError, StoreFailure, Unavailable
+from statecar.state.kept_indexes import KeptIndexes
 from statecar.state.plan import Plan
 from statecar.stores.base import Driver
 
@@ -27,6 +28,7 @@ class Backend:
     driver: Driver[Any]
     stores: int = 0
     in_flight: int = 0
+    kept: KeptIndexes = field(default_factory=KeptIndexes)
 
     async def drain_and_close(self) -> None:
         deadline = time.monotonic() + _DRAIN_SECONDS

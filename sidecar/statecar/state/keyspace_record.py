@@ -2,6 +2,7 @@
 
 import msgspec
 
+from statecar.state.index_record import IndexEntry
 from statecar.state.shared_key import SharedKey
 
 
@@ -23,6 +24,8 @@ class KeyspaceRecord(msgspec.Struct, frozen=True, forbid_unknown_fields=True, om
 
     encryption: dict[str, Encryption] = {}
     """By the Component's name, as two Components may share a prefix."""
+    indexes: dict[str, IndexEntry] = {}
+    """By their written form."""
 
     def with_encryption(self, component: str, encryption: Encryption) -> "KeyspaceRecord":
         entries = {**self.encryption, component: encryption}

@@ -39,6 +39,12 @@ class Lease:
         while await self._read_records() < asked and monotonic() > self.expires:
             pass
 
+    async def read_now(self) -> None:
+        """Returns once it has followed a reading that began after this call."""
+        asked = monotonic()
+        while await self._read_records() < asked:
+            pass
+
     async def confirm(self) -> None:
         try:
             await self.renew()

@@ -6,6 +6,7 @@ from typing import Any
 
 from statecar import text
 from statecar.state.encryption import Cipher
+from statecar.state.index_settings import KEY_ORDER, parse_indexes, parse_query_indexes
 from statecar.state.values import Pipeline, parse_compression
 from statecar.stores.settings import location, setting
 from statecar.stores.spec import Capabilities, StoreSpec
@@ -42,6 +43,8 @@ class CommonSettings:
     codecs: tuple[str, ...] = setting("valueCodecs", default=(), parse=text.comma_list)
     delete_by_prefix: bool = setting("allowDeleteByPrefix", default=False, parse=text.boolean)
     max_scan_keys: int = setting("maxScanKeys", default=100_000, parse=_positive)
+    indexes: tuple[str, ...] = setting("indexes", default=(), parse=parse_indexes)
+    query_indexes: tuple[str, ...] = setting("queryIndexes", default=(), parse=parse_query_indexes)
     poll_interval: float = setting("watchPollInterval", default=1.0, parse=text.positive_duration)
     leave_data_behind: bool = setting("leaveDataBehind", default=False, parse=text.boolean)
     allow_ciphertext: bool = setting("allowCiphertext", default=False, parse=text.boolean)
@@ -80,6 +83,21 @@ class Plan:
     @property
     def encrypts_writes(self) -> bool:
         return self.cipher is not None and self.cipher.encrypts_writes
+
+    @property
+    def encoding(self) -> str | None:
+        """What keeps the database from reading the values, if anything does."""
+        if self.cipher:
+            return "encrypted"
+        return "compressed" if self.common.compression else "encoded" if self.common.codecs else None
+
+    @property
+    def indexes(self) -> tuple[str, ...]:
+        """As in Dapr, `queryIndexes` has no effect on a store that cannot use it."""
+        declared = dict.fromkeys(self.common.indexes + self.common.query_indexes)
+        if self.capabilities.key_ranges:
+            declared.pop(KEY_ORDER, None)
+        return tuple(declared) if self.capabilities.indexes else ()
 
     def redact(self, message: str) -> str:
         for secret in self.secrets:

@@ -31,6 +31,7 @@ from statecar.state.batches import BATCH_BYTES, BatchSize, size_of_values
 from statecar.state.budget import SMALL_BYTES, Budget, Claim, Use
 from statecar.state.changes import Change, conflict_of, is_conditional, is_strong, one_for_each_key, to_write
 from statecar.state.health import Health
+from statecar.state.indexes import Indexes
 from statecar.state.json_text import is_json
 from statecar.state.keys import ACTORS, OUTBOX, PLAIN, SEPARATOR, Space, is_outbox_marker
 from statecar.state.keyspace_record import KeyspaceRecord
@@ -39,6 +40,7 @@ from statecar.state.limits import DEFAULT_MAX_BODY_BYTES, MAX_CALLS_IN_FLIGHT, c
 from statecar.state.options import no_outbox
 from statecar.state.plan import Plan
 from statecar.state.reads import PLAIN_READ, ReadOptions, Result
+from statecar.state.selector import Selector
 from statecar.state.shared_key import SharedKey
 from statecar.stores.base import KeyPage, Read, Record
 from statecar.stores.base import Write as Write
@@ -106,6 +108,8 @@ class Store:
         """For a command that writes other kinds of key than its Component serves."""
         roots = dict.fromkeys(map(self.root, spaces))
         self.lease = Lease(self.plan, [self.shared_key(root, "keyspace", KeyspaceRecord()) for root in roots])
+        self.indexes = Indexes(self.plan, self._driver, self._backend.kept, self.lease)
+        self.selector = Selector(self.plan, self._driver, self.indexes, self.claim)
 
     def shared_key(self, root: str, name: str, empty: S) -> SharedKey[S]:
         """For the sidecars' own bookkeeping, which neither the lease nor encryption applies to."""
@@ -355,7 +359,7 @@ class Store:
 
     async def _send(self, writes: Sequence[Write], atomic: bool) -> str | None:
         """Every write of an app's data passes here. `run` has checked the lease before it."""
-        etag, write = None, writes[0]
+        etag, write, kept = None, writes[0], self._backend.kept.by_root
         if atomic:
             await self._driver.transact(writes)
         elif write.value is None:
@@ -364,6 +368,8 @@ class Store:
             etag = await self._driver.save(write, write.value)
         if monotonic() > self.lease.expires:
             await self.lease.confirm()
+        if kept is not self._backend.kept.by_root:
+            await self.indexes.catch_up(writes)
         return etag
 
     def _is_under(self, root: str, stored_key: str) -> bool:

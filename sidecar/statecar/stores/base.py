@@ -204,6 +204,9 @@ class Driver(ABC, Generic[SettingsT]):
         """
         raise NotSupported("this store has no indexes")
 
+    async def check_index(self, index: Index) -> None:
+        """Raise `IndexOutOfStep` if `select` would. Every sidecar calls it every few seconds."""
+
     async def drop_index(self, index: Index, cursor: str | None) -> IndexStep:
         """The same for removing an index, which may be absent or half built. No sidecar keeps or uses it."""
         raise NotSupported("this store has no indexes")

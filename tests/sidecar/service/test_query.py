@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from statecar.errors import BadRequest, TooLarge
 from statecar.service.keyspace.scope import Scope
+from statecar.service.query.advice import ScanTooLarge
 from statecar.service.query.aggregate import aggregate
-from statecar.service.query.filters import compile_filter
-from statecar.service.query.matches import ScanTooLarge
+from statecar.service.query.filters import compile_filter, parse_filter
 from statecar.service.query.search import search
 from statecar.state.limits import MAX_PARSED_ITEMS
 from statecar.stores.documents import document, follower, rank
@@ -20,6 +20,10 @@ from statecar.testing import query_model
 from statecar.testing.harness import STORE, Harness, open_client
 
 MEMORY = Harness(type="state.in-memory")
+
+
+def judge(written):
+    return compile_filter(parse_filter(written))
 
 
 async def test_many_queries_agree_with_the_model():
@@ -90,7 +94,7 @@ async def test_a_scan_past_its_bound_is_refused_not_cut_short():
         for key in ("a1", "a2", "a3", "b"):
             await client.save(key, b"1")
         assert (await aggregate(client.service, STORE, b"{}", Scope("a")))["sum"] == 3
-        for call, body in ((aggregate, b"{}"), (search, b'{"page":{"limit":1}}')):
+        for call, body in ((aggregate, b"{}"), (search, b'{"sort":[{"key":""}],"page":{"limit":1}}')):
             with pytest.raises(ScanTooLarge, match="maxScanKeys"):
                 await call(client.service, STORE, body, Scope())
 
@@ -119,7 +123,10 @@ def test_query_and_aggregate_over_http(shared_sidecar, key):
     assert b'"data":{"city":"Oslo","pay":0.20}' in first.content
     last = query(body | {"page": {"limit": 1, "token": first.json()["token"]}}).json()
     etag = http.get(f"/v1.0/state/redis/{key}0").headers["etag"]
-    assert last == {"results": [{"key": f"{key}0", "data": json.loads(people[0]), "etag": etag}]}
+    assert last == {
+        "results": [{"key": f"{key}0", "data": json.loads(people[0]), "etag": etag}],
+        "metadata": {"keysRead": "4"},
+    }
     for limit in (1.0, "1"):
         assert query(body | {"page": {"limit": limit}}).content == first.content
     for limit in (False, "", []):
@@ -150,10 +157,10 @@ def test_the_average_over_all_actors_of_a_type(shared_sidecar, key):
 def test_a_condition_does_not_walk_a_value_that_cannot_match(wanted):
     endless = [0, 0]
     endless[0] = endless
-    assert not compile_filter({"EQ": {"": wanted}})(endless)
-    assert compile_filter({"NEQ": {"": wanted}})(endless)
-    assert not compile_filter({"GT": {"": 1}})(endless)
-    assert compile_filter({"IN": {"": [7, wanted]}})(wanted)
+    assert not judge({"EQ": {"": wanted}})(endless)
+    assert judge({"NEQ": {"": wanted}})(endless)
+    assert not judge({"GT": {"": 1}})(endless)
+    assert judge({"IN": {"": [7, wanted]}})(wanted)
 
 
 async def test_other_callers_small_values_do_not_make_a_scan_read_large_ones_at_once(monkeypatch):
@@ -287,7 +294,7 @@ def test_a_value_with_too_many_items_to_parse_is_filtered_as_any_other():
         "absent",
     ):
         assert follower(path, "path")(raw) == follower(path, "path")(parsed), path
-    assert compile_filter({"AND": [{"EQ": {"bulk.3": 0}}, {"NEQ": {"bulk": [0]}}, {"NEQ": {"": {}}}]})(raw)
+    assert judge({"AND": [{"EQ": {"bulk.3": 0}}, {"NEQ": {"bulk": [0]}}, {"NEQ": {"": {}}}]})(raw)
     with pytest.raises(TooLarge, match="200000 JSON names and values"):
         rank(follower("bulk", "path")(raw))
     assert type(document(json.dumps(["," * 2 * MAX_PARSED_ITEMS]).encode())) is list

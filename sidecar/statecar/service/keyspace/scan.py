@@ -1,23 +1,66 @@
 """A scan for a call of the API: with its retries, in one place, within its scope and the memory budget."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
+from statecar.errors import NotSupported, StateError
 from statecar.service.calls import Effect
 from statecar.service.keyspace.scope import Scope
 from statecar.service.operations import StateService
 from statecar.service.pin import Pin
 from statecar.state.batches import BYTES_PER_KEY, size_of_values
 from statecar.state.budget import Use
+from statecar.state.index_settings import KEY_ORDER
+from statecar.state.indexes import IndexSetAside
 from statecar.state.reads import KeyPage, ReadOptions, Result
 from statecar.state.scan import Scan
+from statecar.state.selector import Candidates
+from statecar.state.store import Store
+from statecar.stores.query import Selection, Totals
+
+_IN_KEY_ORDER = "||>"
+"""Marks a cursor that holds the last key of an ordered scan. No driver's cursor starts with it."""
+
+
+@dataclass(frozen=True)
+class KeyOrder:
+    """Asks for keys in order, where the store can give that. With any field set, it has to."""
+
+    start: str = ""
+    end: str | None = None
+    reverse: bool = False
+
+    @property
+    def is_required(self) -> bool:
+        return self != KeyOrder()
+
+    def after(self, key: str) -> "KeyOrder":
+        if self.reverse:
+            return replace(self, end=key if self.end is None else min(key, self.end))
+        return replace(self, start=max(self.start, key + "\0"))
+
+
+def cursor_after(key: str) -> str:
+    return _IN_KEY_ORDER + key
+
+
+def is_in_key_order(page: KeyPage) -> bool:
+    return isinstance(page, _OrderedPage)
+
+
+class _OrderedPage(KeyPage):
+    pass
 
 
 class ScopeScan(Scan):
     def __init__(self, service: StateService, name: str, scope: Scope, *, latest: bool = False) -> None:
         self.pin = pin = Pin(service.calls)
-        self._scope = scope
+        self.scope = scope
+        self.order: KeyOrder | None = None
         super().__init__(
             lambda operation, attempt: pin.run(name, operation, Effect.READ, attempt, scope.retry),
             scope.space,
@@ -26,9 +69,35 @@ class ScopeScan(Scan):
         )
 
     async def page(self, cursor: str | None, limit: int) -> KeyPage:
-        page = await super().page(cursor, limit)
-        page.keys = list(filter(self._scope.holds, page.keys))
+        if self.scope.key is not None:
+            return KeyPage([self.scope.key], None)
+        await asyncio.sleep(0)
+        page = await self._run("scan", lambda store: self._page_of(store, cursor, limit))
+        page.keys = list(filter(self.scope.holds, page.keys))
         return page
+
+    def orders_keys(self, store: Store) -> bool:
+        return not self._space.actors and store.selector.orders_keys
+
+    async def _page_of(self, store: Store, cursor: str | None, limit: int) -> KeyPage:
+        order = self.order or KeyOrder()
+        was_in_order = cursor is not None and cursor.startswith(_IN_KEY_ORDER)
+        # Whatever the order, an index of keys spares a scan those of other apps.
+        if (
+            was_in_order or (cursor is None and (self.order or store.indexes.orders_keys))
+        ) and self.orders_keys(store):
+            rest = order if cursor is None else order.after(cursor.removeprefix(_IN_KEY_ORDER))
+            with contextlib.suppress(IndexSetAside):
+                page = await store.selector.keys(
+                    self._prefix, rest.start, rest.end, limit, self._options, reverse=rest.reverse
+                )
+                following = None if page.cursor is None else cursor_after(page.cursor)
+                return _OrderedPage(page.keys, following, page.partitions)
+        if order.is_required or (was_in_order and not store.plan.capabilities.scan_repeats):
+            raise _no_key_order(store, self.scope)
+        return await store.scan(
+            self._space, self._prefix, None if was_in_order else cursor, limit, self._options
+        )
 
 
 class BudgetedScan(ScopeScan):
@@ -47,6 +116,9 @@ class BudgetedScan(ScopeScan):
     def __exit__(self, *_: object) -> None:
         self._room.release()
         self._reply_room.release()
+
+    async def store(self) -> Store:
+        return self.slot.serving or await self.slot.store_when_tried(for_write=False)
 
     async def reserve(self, size: int) -> None:
         """Waits for room for what the caller is about to make and keep."""
@@ -89,9 +161,41 @@ class BudgetedScan(ScopeScan):
             self.batch.expected_bytes(len(keys)),
         )
 
+    async def candidates(self, wanted: Selection, cursor: str | None) -> Candidates | None:
+        """The values are as stored."""
+
+        def select() -> Awaitable[Candidates | None]:
+            return self._run("select", lambda store: store.selector.select(wanted, cursor, self._options))
+
+        self._page_bytes = 0
+        return await self._room.fill(select, _size_of_candidates, self._kept)
+
+    async def totals(self, wanted: Selection, path: str) -> Totals | None:
+        return await self._run("select", lambda store: store.selector.totals(wanted, path, self._options))
+
     async def value(self, key: str) -> Result:
-        return (await self.some_values([key], {}))[0] if self._scope.holds(key) else None
+        return (await self.some_values([key], {}))[0] if self.scope.holds(key) else None
 
 
 def _size_of_page(page: KeyPage) -> int:
     return sum(map(len, page.keys)) + BYTES_PER_KEY * len(page.keys)
+
+
+def _size_of_candidates(page: Candidates | None) -> int:
+    rows = page.ordered + page.loose if page else []
+    return size_of_values(found for _, found in rows) + sum(len(key) + BYTES_PER_KEY for key, _ in rows)
+
+
+def _no_key_order(store: Store, scope: Scope) -> StateError:
+    plan = store.plan
+    if scope.actor_type:
+        cause = "actor state is not listed in order"
+    elif KEY_ORDER in plan.indexes:
+        return NotSupported(
+            f"the index {KEY_ORDER} is not ready: try again once the store's health says it is"
+        )
+    elif plan.capabilities.indexes:
+        cause = f'add indexes: "{KEY_ORDER}" to the Component'
+    else:
+        cause = f"this {plan.spec.title} store has none"
+    return NotSupported(f"start, end and reverse need key order: {cause}")

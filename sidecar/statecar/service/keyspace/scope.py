@@ -22,6 +22,8 @@ class Scope:
     consistency: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
     retry: RetryPolicy | None = None
+    key: str | None = None
+    """Only this key, which takes no scan to find."""
 
     @classmethod
     def of(
@@ -46,12 +48,20 @@ class Scope:
             check_length(self.prefix, "prefix")
         elif self.prefix:
             check_key(self.prefix)
+        if self.key is not None:
+            check_length(self.key, "key")
+            if self.prefix or self.actor_key:
+                raise BadRequest("key names one key: leave out prefix and actorKey")
+            if not self.space.holds(self.key):
+                raise BadRequest("the key must be <id>||<key> with an actorType, and have no || without one")
 
     @cached_property
     def space(self) -> Space:
         return Space.of_actor_type(self.actor_type) if self.actor_type else PLAIN
 
     def holds(self, key: str) -> bool:
+        if self.key is not None:
+            return key == self.key
         if not (key.startswith(self.prefix) and self.space.holds(key)):
             return False
         return self.actor_key is None or self.actor_key == key.partition(SEPARATOR)[2]

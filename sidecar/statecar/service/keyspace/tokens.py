@@ -3,7 +3,10 @@
 import base64
 import zlib
 
+import msgspec
+
 from statecar.errors import BadRequest
+from statecar.state.store import Store
 
 
 def make_token(position: bytes, subject: object) -> str:
@@ -19,6 +22,11 @@ def read_token(token: str, subject: object) -> bytes:
     if packed[:4] != _checksum(packed[4:], subject):
         raise foreign_token()
     return packed[4:]
+
+
+def place_of(store: Store) -> bytes:
+    """For the subject of a token that holds a cursor, which means nothing once an edit has moved the data."""
+    return msgspec.json.encode(store.plan.place, order="deterministic", enc_hook=repr)
 
 
 def foreign_token() -> BadRequest:

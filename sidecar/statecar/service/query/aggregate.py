@@ -8,11 +8,11 @@ from statecar.errors import BadRequest
 from statecar.service.keyspace.scan import BudgetedScan
 from statecar.service.keyspace.scope import Scope
 from statecar.service.operations import StateService
-from statecar.service.query.filters import compile_filter
-from statecar.service.query.matches import each_match
+from statecar.service.query.filters import parse_filter
+from statecar.service.query.matches import MOST_CANDIDATES, Matches, Take, answer
 from statecar.state.limits import MAX_ITEMS, check_reply_size
 from statecar.state.numbers import exact_sum
-from statecar.state.reads import Record
+from statecar.state.reads import KeyPage, Record
 from statecar.stores.documents import (
     MISSING,
     Rank,
@@ -25,6 +25,7 @@ from statecar.stores.documents import (
     rank,
     ranked_size,
 )
+from statecar.stores.query import Selection, Totals
 
 _AVERAGE = decimal.Context(prec=34)
 _BYTES_PER_GROUP = 600
@@ -34,7 +35,12 @@ class _Totals:
     def __init__(self) -> None:
         self._count = self._numbers = 0
         self._sum: Decimal | int = 0
-        self._least = self._most = None
+        self._least: Any = None
+        self._most: Any = None
+
+    def start_from(self, totals: Totals) -> None:
+        self._count, self._numbers, self._sum = totals.count, totals.numbers, exact_sum(0, totals.sum)
+        self._least, self._most = totals.least, totals.most
 
     def add(self, value: Any) -> None:
         self._count += 1
@@ -56,25 +62,35 @@ class _Totals:
 
 
 async def aggregate(service: StateService, name: str, text: bytes, scope: Scope) -> dict[str, Any]:
-    with BudgetedScan(service, name, scope) as scan:
+    async def work(scan: BudgetedScan) -> dict[str, Any]:
         await scan.reserve(parsed_size(text, "body"))
-        return await _aggregate(service, scan, text)
+        written_filter, path, group_by = members(parse(text, "body"), "the body", "filter", "path", "groupBy")
+        tree, path = parse_filter(written_filter), "" if path is None else path
+        wanted = Selection(root="", prefix=scope.prefix, filter=tree, limit=MOST_CANDIDATES)
+        matches = Matches(scan, await scan.store(), wanted)
+        result = await (_total(matches, path) if group_by is None else _group(scan, matches, path, group_by))
+        return {**result, "metadata": {"keysRead": str(matches.keys_read)}}
+
+    return await answer(service, name, scope, work)
 
 
-async def _aggregate(service: StateService, scan: BudgetedScan, text: bytes) -> dict[str, Any]:
-    written_filter, path, group_by = members(parse(text, "body"), "the body", "filter", "path", "groupBy")
-    test, follow = compile_filter(written_filter), follower("" if path is None else path, "path")
-    if group_by is None:
-        totals = _Totals()
+async def _total(matches: Matches, path: Any) -> dict[str, Any]:
+    totals, follow = _Totals(), follower(path, "path")
 
-        def add(_key: str, _record: Record, document: Any) -> bool:
-            totals.add(follow(document))
-            return True
+    def add(_key: str, _record: Record, document: Any) -> bool:
+        totals.add(follow(document))
+        return True
 
-        await each_match(service, scan, test, add)
-        return totals.result()
+    if pushed_down := await matches.totals(path):
+        totals.start_from(pushed_down)
+        await matches.from_keys(KeyPage(list(pushed_down.loose), None), add)
+    else:
+        await _each_match(matches, add)
+    return totals.result()
 
-    group_of = follower(group_by, "groupBy")
+
+async def _group(scan: BudgetedScan, matches: Matches, path: Any, group_by: Any) -> dict[str, Any]:
+    follow, group_of = follower(path, "path"), follower(group_by, "groupBy")
     groups: dict[Rank, tuple[Any, _Totals]] = {}
     size = 0
 
@@ -92,6 +108,11 @@ async def _aggregate(service: StateService, scan: BudgetedScan, text: bytes) -> 
         groups[ranked][1].add(follow(document))
         return True
 
-    await each_match(service, scan, test, take)
+    await _each_match(matches, take)
     await scan.wait_to_reply(size + _BYTES_PER_GROUP * len(groups))
     return {"groups": [{"group": groups[at][0], **groups[at][1].result()} for at in sorted(groups)]}
+
+
+async def _each_match(matches: Matches, take: Take) -> None:
+    if not await matches.from_database(take, take):
+        await matches.from_scan(take)

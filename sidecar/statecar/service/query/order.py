@@ -27,6 +27,7 @@ from statecar.stores.documents import (
     rank,
     ranked_size,
 )
+from statecar.stores.query import Position, SortKey
 
 MAX_SORT_KEYS = 16
 _MOST_TOKEN_VALUE_BYTES = 1024
@@ -57,6 +58,7 @@ class Order:
         if any(order not in ("ASC", "DESC") for _, order in self._terms):
             raise BadRequest("a sort order must be ASC or DESC")
         self._followers = [follower(path, "a sort key") for path, _ in self._terms]
+        self.keys = tuple(SortKey(path, order == "DESC") for path, order in self._terms)
 
     def values(self, document: Any) -> list[Any]:
         values, size = [], 0
@@ -76,7 +78,8 @@ class Order:
                 return make_token(encode([key, _digest(values), *_boxed(_start(values, count))]), self._terms)
         return make_token(encode([key, *_boxed(values)]), self._terms)
 
-    async def after_token(self, token: Any, scan: BudgetedScan) -> IsAfter:
+    async def after_token(self, token: Any, scan: BudgetedScan) -> tuple[IsAfter, Position | None]:
+        """The position is None if the token can no longer give it exactly."""
         try:
             key, *boxes = parse(read_token(str(token), self._terms), "token")
             digest = boxes.pop(0) if boxes and type(boxes[0]) is int else None
@@ -89,10 +92,10 @@ class Order:
             found = await scan.value(key)
             now = self.values(document(found.value)) if isinstance(found, Record) else []
             if _digest(now) != digest:
-                return self._after_start(values, digest, key)
+                return self._after_start(values, digest, key), None
             values = now
         last = self.place(values, key)
-        return lambda place, _values: last < place
+        return lambda place, _values: last < place, Position(tuple(values), key)
 
     def _after_start(self, start: list[Any], digest: int, key: str) -> IsAfter:
         last = self.place(start, "")

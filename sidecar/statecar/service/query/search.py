@@ -1,8 +1,6 @@
 """Dapr's query: filter, sort and page."""
 
-import bisect
 import re
-import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,79 +8,67 @@ from statecar.errors import BadRequest
 from statecar.service.keyspace.scan import BudgetedScan
 from statecar.service.keyspace.scope import Scope
 from statecar.service.operations import StateService
-from statecar.service.query.filters import compile_filter
-from statecar.service.query.matches import each_match
-from statecar.service.query.order import Order, Place
-from statecar.state.limits import MAX_ITEMS, MAX_REPLY_BYTES, check_reply_size
+from statecar.service.query import unsorted
+from statecar.service.query.filters import parse_filter
+from statecar.service.query.matches import MOST_CANDIDATES, Matches, answer
+from statecar.service.query.order import Order
+from statecar.service.query.rows import Rows
+from statecar.state.limits import MAX_ITEMS
 from statecar.state.reads import Record
-from statecar.stores.documents import members, parse, parsed_size, ranked_size
-
-_BYTES_PER_ROW = 600
+from statecar.stores.documents import members, parse, parsed_size
+from statecar.stores.query import Selection
 
 
 @dataclass
 class Page:
     rows: list[tuple[str, Record]]
     token: str | None
-
-
-@dataclass(slots=True)
-class _Row:
-    place: Place
-    values: list[Any]
-    record: Record
-    size: int
-    """Toward the limit on a reply."""
-    room: int
-    """In the memory budget."""
+    keys_read: int
 
 
 async def search(service: StateService, name: str, text: bytes, scope: Scope) -> Page:
-    with BudgetedScan(service, name, scope) as scan:
+    async def work(scan: BudgetedScan) -> Page:
         await scan.reserve(parsed_size(text, "query"))
-        page = await _search(service, scan, text)
+        page = await _search(scan, text)
         await scan.wait_to_reply(sum(len(key) + len(record.value) for key, record in page.rows))
         return page
 
+    return await answer(service, name, scope, work)
 
-async def _search(service: StateService, scan: BudgetedScan, text: bytes) -> Page:
+
+async def _search(scan: BudgetedScan, text: bytes) -> Page:
     written_filter, sort, paging = members(parse(text, "query"), "the query", "filter", "sort", "page")
-    test, order = compile_filter(written_filter), Order(sort or [])
-    limit, token = members(paging, "page", "limit", "token")
-    written_limit = "0" if limit is None else str(limit)
-    if not (match := re.fullmatch(r"([0-9]{1,5})(\.0+)?", written_limit)) or int(match[1]) > MAX_ITEMS:
+    tree, order = parse_filter(written_filter), Order(sort or [])
+    written_limit, token = members(paging, "page", "limit", "token")
+    limit, store = _limit(written_limit), await scan.store()
+    bookmark = unsorted.Bookmark.of(str(token), scan, store) if token and not order.keys else None
+    is_after, after = await order.after_token(token, scan) if token and not bookmark else (None, None)
+
+    wanted = Selection(
+        root="",
+        prefix=scan.scope.prefix,
+        filter=tree,
+        sort=order.keys,
+        after=after,
+        limit=min(limit + 1, MOST_CANDIDATES) if limit else MOST_CANDIDATES,
+    )
+    matches, rows = Matches(scan, store, wanted), Rows(scan, order, limit, is_after)
+    if not bookmark and not await matches.from_database(rows.take, rows.take_ordered, rows.is_settled):
+        if order.keys or not limit:
+            await matches.from_scan(rows.take)
+        elif not await unsorted.in_key_order(scan, store, matches, rows, after and after.key):
+            if token:  # the pages so far were in key order, so the rest must be
+                await matches.from_scan(rows.take)
+            else:
+                bookmark = unsorted.Bookmark()
+    following = (
+        await unsorted.in_store_order(scan, store, matches, rows, bookmark) if bookmark else rows.token()
+    )
+    return Page(rows.found(), following, matches.keys_read)
+
+
+def _limit(written: Any) -> int:
+    match = re.fullmatch(r"([0-9]{1,5})(\.0+)?", "0" if written is None else str(written))
+    if not match or int(match[1]) > MAX_ITEMS:
         raise BadRequest(f"page.limit must be a whole number, at most {MAX_ITEMS}")
-    limit = int(match[1])
-    is_after = await order.after_token(token, scan) if token else None
-
-    rows: list[_Row] = []
-    first_left_out: Place | None = None
-    size = 0
-
-    def take(key: str, record: Record, document: Any) -> bool:
-        nonlocal first_left_out, size
-        values = order.values(document)
-        place = order.place(values, key)
-        if (is_after and not is_after(place, values)) or (first_left_out and first_left_out < place):
-            return True
-        row_size = len(record.value) + sum(map(ranked_size, values))
-        if not limit:
-            check_reply_size(size + row_size)
-            if len(rows) == MAX_ITEMS:
-                raise BadRequest(f"the results are over the limit of {MAX_ITEMS} items: set page.limit")
-        # A row also keeps a copy of the strings and numbers that it is sorted by.
-        room = row_size + min(sum(map(sys.getsizeof, values)), len(record.value)) + _BYTES_PER_ROW
-        if not scan.try_to_keep(room):
-            return False
-        bisect.insort(rows, _Row(place, values, record, row_size, room), key=lambda row: row.place)
-        size += row_size
-        while limit and (len(rows) > limit or (size > MAX_REPLY_BYTES and len(rows) > 1)):
-            left_out = rows.pop()
-            first_left_out = left_out.place
-            size -= left_out.size
-            scan.give_back(left_out.room)
-        return True
-
-    await each_match(service, scan, test, take)
-    following = order.token(rows[-1].values, rows[-1].place[-1]) if first_left_out else None
-    return Page([(row.place[-1], row.record) for row in rows], following)
+    return int(match[1])

@@ -11,6 +11,7 @@ from statecar.stores._shared.subscribers import Notify, Subscribers
 from statecar.stores.base import Driver, KeyPage, Read, Record, Write
 from statecar.stores.common import check_condition, expiry, new_etag, ordered_page, prefix_end
 from statecar.stores.drivers.memory import MemorySettings
+from statecar.stores.query import KeyRange
 
 
 class MemoryDriver(Driver[MemorySettings]):
@@ -55,6 +56,11 @@ class MemoryDriver(Driver[MemorySettings]):
         start = prefix if cursor is None else max(prefix, cursor + "\0")
         keys = self._records.irange(start, prefix_end(prefix), inclusive=(True, False))
         return ordered_page(list(islice(keys, limit)), limit)
+
+    async def scan_range(self, keys: KeyRange, limit: int, strong: bool) -> KeyPage:
+        self._drop_expired()
+        found = self._records.irange(keys.start, keys.end, inclusive=(True, False), reverse=keys.reverse)
+        return ordered_page(list(islice(found, limit)), limit)
 
     async def changes(self, prefix: str, notify: Notify) -> None:
         with self._subscribers.subscribed(prefix, notify):

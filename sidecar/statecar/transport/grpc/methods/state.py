@@ -108,7 +108,8 @@ async def query_state(sidecar: Sidecar, request: pb.QueryStateRequest, headers: 
         sidecar.policy.check("grpc", [Api.ACTORS])
     page = await search(sidecar.service, request.store_name, request.query.encode(), scope)
     parts = map(_query_reply, in_parts(drained(page.rows)))
-    return frame_merged(chain(parts, [pb.QueryStateResponse(token=page.token)]))
+    last = pb.QueryStateResponse(token=page.token, metadata={"keysRead": str(page.keys_read)})
+    return frame_merged(chain(parts, [last]))
 
 
 @service.add("GetActorState", pb.GetActorStateRequest, "ERR_ACTOR_STATE_GET", Api.ACTORS)

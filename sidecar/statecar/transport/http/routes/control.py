@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import msgspec
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import JSONResponse
 
@@ -84,4 +85,6 @@ async def store_health(sidecar: _Sidecar, request: Request) -> JSONResponse:
         "reason": report.problem and report.problem.reason,
         "error": report.problem and report.problem.message,
     }
+    if slot.serving and (indexes := slot.serving.indexes.statuses()):
+        content["indexes"] = msgspec.to_builtins(indexes)
     return JSONResponse(content, 200 if healthy else 503)

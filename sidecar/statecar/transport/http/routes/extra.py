@@ -1,6 +1,7 @@
 """Query, and the routes that Dapr lacks: patch, increment, list, delete by prefix, watch and aggregate."""
 
 import contextlib
+import dataclasses
 from collections.abc import AsyncGenerator
 from typing import Any
 
@@ -9,8 +10,9 @@ import msgspec
 from statecar import text
 from statecar.components.definitions.configuration import Api
 from statecar.errors import BadRequest, StateError
-from statecar.service.keyspace.listing import DEFAULT_LIMIT, Listing, list_keys
+from statecar.service.keyspace.listing import DEFAULT_LIMIT, list_keys
 from statecar.service.keyspace.removal import delete_prefix
+from statecar.service.keyspace.scan import KeyOrder
 from statecar.service.keyspace.scope import Scope
 from statecar.service.query.aggregate import aggregate
 from statecar.service.query.search import search
@@ -39,8 +41,8 @@ from statecar.transport.http.routes.unapplied import refuse_body
 router = Router()
 
 _SCOPE = ("prefix", "actorType", "actorKey", "consistency", *RETRY)
-_LIST = ("limit", "token", *_SCOPE)
-_WATCH = ("synced", *_SCOPE)
+_LIST = ("limit", "token", "start", "end", "reverse", "values", *_SCOPE)
+_WATCH = ("synced", "key", *_SCOPE)
 _UPDATE = ("metadata.ttlInSeconds", "concurrency", "consistency", *RETRY)
 # These show what a query would, so they need its permission as well.
 _SCANS = (Api.STATE, Api.QUERY)
@@ -65,6 +67,13 @@ class Deleted(msgspec.Struct):
 
 class Results(msgspec.Struct, omit_defaults=True):
     results: list[BulkItem]
+    token: str | None = None
+    metadata: dict[str, str] = {}
+
+
+class Listing(msgspec.Struct, omit_defaults=True):
+    keys: list[str]
+    results: list[BulkItem] | None = None
     token: str | None = None
 
 
@@ -146,13 +155,17 @@ async def increment_state(sidecar: Sidecar, request: Request, store: str) -> Rep
     only_reads=True,
 )
 async def list_state_keys(sidecar: Sidecar, request: Request, store: str) -> Reply:
-    """List keys."""
+    """List keys from `start` to before `end`, and with `values=true` their values."""
     try:
         limit = text.integer(request.query.get("limit") or str(DEFAULT_LIMIT))
     except ValueError as error:
         raise BadRequest(f"limit {error}") from None
-    token = request.query.get("token")
-    return json_reply(await list_keys(sidecar.service, store, _scope(sidecar, request), limit, token))
+    query, values = request.query, _switch(request, "values")
+    order = KeyOrder(query.get("start", ""), query.get("end") or None, _switch(request, "reverse"))
+    scope, token = _scope(sidecar, request), query.get("token")
+    page = await list_keys(sidecar.service, store, scope, limit, token, order=order, values=values)
+    results = bulk_items(zip(page.keys, drained(page.values), strict=True)) if values else None
+    return json_reply(Listing(page.keys, results, page.token))
 
 
 @router.add(
@@ -182,7 +195,8 @@ async def delete_state_keys(sidecar: Sidecar, request: Request, store: str) -> R
 )
 async def watch_state(sidecar: Sidecar, request: Request, store: str) -> Reply:
     """The current state, and then its changes. With `synced=true`, an event `synced` comes between."""
-    events = _events(sidecar, store, _scope(sidecar, request), text.is_true(request.query.get("synced", "")))
+    scope = dataclasses.replace(_scope(sidecar, request), key=request.query.get("key"))
+    events = _events(sidecar, store, scope, text.is_true(request.query.get("synced", "")))
     first = await unless_caller_leaves(request, anext(events))
     return event_stream(first, events, request, sidecar.draining)
 
@@ -200,7 +214,9 @@ async def query_state(sidecar: Sidecar, request: Request, store: str) -> Reply:
     """Filter, sort and page this app's values."""
     body = request.json_text()
     page = await unless_caller_leaves(request, search(sidecar.service, store, body, _scope(sidecar, request)))
-    return json_reply(Results(bulk_items(drained(page.rows)), page.token)) if page.rows else Reply(204)
+    if not page.rows:
+        return Reply(204, b"", [(b"metadata.keysread", b"%d" % page.keys_read)])
+    return json_reply(Results(bulk_items(drained(page.rows)), page.token, {"keysRead": str(page.keys_read)}))
 
 
 @router.add(
@@ -226,6 +242,13 @@ def _scope(sidecar: Sidecar, request: Request) -> Scope:
     if scope.actor_type:
         sidecar.policy.check("http", [Api.ACTORS])
     return scope
+
+
+def _switch(request: Request, name: str) -> bool:
+    try:
+        return name in request.query and text.boolean(request.query[name])
+    except ValueError as error:
+        raise BadRequest(f"{name} {error}") from None
 
 
 async def _update(sidecar: Sidecar, request: Request, store: str, change: Change, edit: edits.Edit) -> Record:
