@@ -25,8 +25,9 @@ log = logging.getLogger(__name__)
 
 CHECK_SECONDS = 60.0
 """The rest between two passes over a complete index."""
+DOUBT_SECONDS = 10.0
+"""How long a sidecar has to say that it still declares an index."""
 _RETRY_SECONDS = 10.0
-_DOUBT_AGAIN_SECONDS = 30.0
 _SAVE_SECONDS = 1.0
 _STEP_SECONDS = 24 * 3600.0
 # How many times as long as a step took the indexer then rests.
@@ -95,10 +96,10 @@ class Indexer:
             return
         await self._indexes.update(lambda entries: with_doubts(entries, self._holder, self._declared))
         doubts = self._doubts()
-        await asyncio.sleep(2 * lease.LEASE_SECONDS)
+        await asyncio.sleep(DOUBT_SECONDS)
         await self._indexes.update(lambda entries: without_doubted(entries, self._holder, doubts))
         if self._doubts():
-            await asyncio.sleep(_DOUBT_AGAIN_SECONDS)
+            await asyncio.sleep(2 * DOUBT_SECONDS)
 
     def _doubts(self) -> dict[str, str]:
         return {

@@ -2,4 +2,6 @@
 
 import pytest
 
-pytest.register_assert_rewrite("statecar.testing.conformance", "statecar.testing.harness")
+pytest.register_assert_rewrite(
+    "statecar.testing.conformance", "statecar.testing.harness", "statecar.testing.queries"
+)

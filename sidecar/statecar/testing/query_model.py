@@ -2,6 +2,7 @@
 
 import functools
 import random
+from decimal import Decimal
 from typing import Any
 
 ABSENT = object()
@@ -90,14 +91,15 @@ def expected_keys(
 
 
 def _kind(value: Any) -> int:
-    return [object, type(None), bool, int, str, list, dict].index(
-        int if type(value) is float else type(value)
-    )
+    kind = int if type(value) in (float, Decimal) else type(value)
+    return [object, type(None), bool, int, str, list, dict].index(kind)
 
 
 def _compare(left: Any, right: Any) -> int:
     if _kind(left) != _kind(right):
         left, right = _kind(left), _kind(right)
+    elif isinstance(left, dict):
+        return _compare(*([[name, each[name]] for name in sorted(each)] for each in (left, right)))
     elif isinstance(left, list):
         return next(filter(None, map(_compare, left, right)), _compare(len(left), len(right)))
     return 0 if left == right else -1 if left < right else 1

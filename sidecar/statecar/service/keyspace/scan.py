@@ -83,9 +83,8 @@ class ScopeScan(Scan):
         order = self.order or KeyOrder()
         was_in_order = cursor is not None and cursor.startswith(_IN_KEY_ORDER)
         # Whatever the order, an index of keys spares a scan those of other apps.
-        if (
-            was_in_order or (cursor is None and (self.order or store.indexes.orders_keys))
-        ) and self.orders_keys(store):
+        starts_in_order = cursor is None and (self.order or store.indexes.orders_keys)
+        if (was_in_order or starts_in_order) and self.orders_keys(store):
             rest = order if cursor is None else order.after(cursor.removeprefix(_IN_KEY_ORDER))
             with contextlib.suppress(IndexSetAside):
                 page = await store.selector.keys(
