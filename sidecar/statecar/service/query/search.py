@@ -56,7 +56,7 @@ async def _search(scan: BudgetedScan, text: bytes) -> Page:
     if not bookmark and not await matches.from_database(rows.take, rows.take_ordered, rows.is_settled):
         if order.keys or not limit:
             await matches.from_scan(rows.take)
-        elif not await unsorted.in_key_order(scan, store, matches, rows, after and after.key):
+        elif not await unsorted.in_key_order(scan, store, matches, rows, after.key if after else None):
             if token:  # the pages so far were in key order, so the rest must be
                 await matches.from_scan(rows.take)
             else:
