@@ -130,8 +130,13 @@ class World:
             with contextlib.suppress(asyncio.CancelledError):
                 await task
 
-    async def start(self, name, app_id="orders", namespace="shop", token=None, holds=(), **annotations):
-        """For a name that was started before, this restarts the container."""
+    async def start(
+        self, name, app_id="orders", namespace="shop", token=None, holds=(), run=None, **annotations
+    ):
+        """For a name that was started before, this restarts the container.
+
+        `run(source)` takes the place of the stand-in sidecar.
+        """
         folder = self._folder / name
         if not folder.exists():
             folder.mkdir()
@@ -143,6 +148,9 @@ class World:
         source = OperatorSource(
             "localhost", self._port, trust=TRUST, token_file=folder / "token", cache_folder=folder
         )
+        if run:
+            self._sources[name] = asyncio.create_task(run(source))
+            return None
         sidecar = Sidecar(holds)
         self._sources[name] = asyncio.create_task(source.run(sidecar))
         if not token:

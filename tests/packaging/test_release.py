@@ -136,7 +136,7 @@ class Rollout:
 
     def as_stored(self, store, key):
         async def read():
-            async with connected(components.load(self.file, store, "app", "")) as endpoint:
+            async with connected(await components.load(self.file, store, "app", "")) as endpoint:
                 return (await endpoint.read_as_stored([Name(key)]))[0].value
 
         return asyncio.run(read())

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 import weakref
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -11,13 +12,20 @@ from typing import Any
 import msgspec
 
 from statecar.components.definitions.component import in_scope, is_state_component
-from statecar.components.definitions.model import Assignment, Definition, NamedConfiguration, Problem
+from statecar.components.definitions.model import (
+    Assignment,
+    Definition,
+    FetchedPlace,
+    NamedConfiguration,
+    Problem,
+)
+from statecar.components.definitions.secret_source import as_seen_by
 from statecar.components.last_good import at_the_same_place, place_digest
 from statecar.components.lint.dry_load import load_problem
 from statecar_operator.components.changes import Changes
 from statecar_operator.components.fields import field_problem, normalized
-from statecar_operator.components.last_good import LastGoodSpecs, ResolvedSpec, ServedSpec
-from statecar_operator.components.resolve import resolve, secrets_named_by
+from statecar_operator.components.last_good import LastGoodSpecs, ReportedPlace, ResolvedSpec, ServedSpec
+from statecar_operator.components.resolve import resolve, secret_store_named_by, secrets_named_by
 from statecar_operator.kube.cache import ObjectCache
 from statecar_operator.kube.client import ApiError, Kube, path
 from statecar_operator.names import Key, Manifest
@@ -38,8 +46,16 @@ class Entry:
     def assignment(self, app_id: str) -> Assignment:
         last_good = self.last_good.for_app(app_id, self.wanted)
         as_served = last_good and self.last_good.as_served(app_id, last_good)
+        wanted = self.wanted.definition
+        last_good, as_served = (each and as_seen_by(app_id, each, wanted) for each in (last_good, as_served))
+        if last_good and last_good.problem and app_id not in self.last_good:
+            last_good = None  # it is another app's, so it tells nothing of this one's data
         return Assignment(
-            self.wanted.definition, last_good, as_served, self.last_good.holds(app_id, self.wanted)
+            as_seen_by(app_id, wanted, wanted),
+            last_good,
+            as_served,
+            self.last_good.holds(app_id, self.wanted),
+            self.last_good.fetched_place(app_id),
         )
 
 
@@ -102,9 +118,18 @@ class Directory:
         manifest = self.configurations.get((namespace, name))
         return NamedConfiguration(name, manifest and (manifest.get("spec") or {}))
 
-    def served(self, key: Key, app_id: str, revision: int, holding: int | None = None) -> None:
+    def served(
+        self,
+        key: Key,
+        app_id: str,
+        revision: int,
+        holding: int | None = None,
+        place: FetchedPlace | None = None,
+    ) -> None:
         if (entry := self.entry(key)) and (spec := entry.last_good.spec_at(revision)):
-            self.merge(ServedSpec(spec, [app_id], {app_id: holding} if holding else {}))
+            is_news = place != entry.last_good.fetched_place(app_id)
+            places = {app_id: ReportedPlace(revision, time.time_ns(), place)} if is_news else {}
+            self.merge(ServedSpec(spec, [app_id], {app_id: holding} if holding else {}, places))
 
     def merge(self, served: ServedSpec) -> None:
         """Notes that apps have served a spec. The news comes from a sidecar, another replica or a record."""
@@ -169,6 +194,8 @@ class Directory:
         component = self.components.get(key)
         entry = self.entry(key)
         self.changes.announce()
+        if not entry or component is None or not is_state_component(component):
+            self.secret_changed((namespace, _as_secret_store(name)))
         if component is None or not is_state_component(component):
             for table in (self.entries, self._secret_names):
                 table[namespace].pop(name, None)
@@ -231,9 +258,14 @@ class Directory:
     ) -> tuple[Definition, ApiError | None]:
         """An unreadable Secret is a bad edit. A cached value could undo what another replica sent."""
         namespace, name = key
-        named = secrets_named_by(component)
+        secret_store = None
+        if store_name := secret_store_named_by(component):
+            found = self.components.get((namespace, store_name))
+            secret_store = secrets.setdefault(_as_secret_store(store_name), found)
+        named = secrets_named_by(component, secret_store)
         if name in self._secret_names.get(namespace, ()):
-            self._secret_names[namespace][name] |= named  # first, or a change during the read would be missed
+            # First, or a change during the read would be missed.
+            self._secret_names[namespace][name] |= named | secrets.keys()
         failure = None
         try:
             for secret in sorted(named - secrets.keys()):
@@ -241,7 +273,7 @@ class Directory:
                     secrets[secret] = await self._kube.find(path("secrets", namespace, secret))
         except ApiError as error:
             failure = error
-        definition = resolve(component, {secret: secrets.get(secret) for secret in named})
+        definition = resolve(component, {secret: secrets.get(secret) for secret in named}, secret_store)
         if failure:
             message = f"check the API server, and the operator's access to Secrets: {failure}"
             definition = msgspec.structs.replace(definition, problem=Problem("UnreadableSecret", message))
@@ -271,6 +303,11 @@ class Directory:
         self.changes.announce()
         with contextlib.suppress(KeyError):
             self._listeners[namespace].announce()
+
+
+def _as_secret_store(component: str) -> str:
+    """Its name among the Secrets that a Component depends on. No Secret's name has a slash."""
+    return f"components/{component}"
 
 
 def _edit(component: Manifest) -> tuple[str, int]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 import msgspec
 
 from statecar.components.definitions.component import in_scope
-from statecar.components.definitions.model import Definition
+from statecar.components.definitions.model import Definition, FetchedPlace
 from statecar.components.sources import wire
 from statecar_operator.components.fields import INVALID_MANIFEST
 from statecar_operator.names import Manifest
@@ -39,6 +39,17 @@ class ResolvedSpec(msgspec.Struct, frozen=True):
         return bool(self.place) and self.place == other.place
 
 
+class ReportedPlace(msgspec.Struct, frozen=True):
+    """The operator does not see a fetched secret change, so the time orders the reports of one revision."""
+
+    revision: int
+    heard_at: int
+    place: FetchedPlace | None
+
+    def supersedes(self, other: "ReportedPlace | None") -> bool:
+        return other is None or (self.revision, self.heard_at) > (other.revision, other.heard_at)
+
+
 class ServedSpec(msgspec.Struct, frozen=True):
     """A spec and the apps that served it. From a record it has a `problem`, as it lacks its secrets."""
 
@@ -46,6 +57,8 @@ class ServedSpec(msgspec.Struct, frozen=True):
     apps: list[str]
     held: dict[str, int] = {}
     """For each of the apps that has held an edit, the revision of the newest that it held."""
+    places: dict[str, ReportedPlace] = {}
+    """For each of the apps whose sidecars have fetched secrets, where they last served."""
 
 
 class LastGoodSpecs:
@@ -54,6 +67,7 @@ class LastGoodSpecs:
     def __init__(self) -> None:
         self._by_app: dict[str, ResolvedSpec] = {}
         self._held: dict[str, int] = {}
+        self._places: dict[str, ReportedPlace] = {}
         self._recent: dict[int, ResolvedSpec] = {}
         """A sidecar may report that it serves an edit after the next has arrived."""
         self._renewed: dict[int, ResolvedSpec] = {}
@@ -67,7 +81,12 @@ class LastGoodSpecs:
         for app_id, spec in sorted(self._by_app.items()):
             apps[spec.revision].append(app_id)
         return [
-            ServedSpec(self._by_app[ids[0]], ids, {app: self._held[app] for app in ids if app in self._held})
+            ServedSpec(
+                self._by_app[ids[0]],
+                ids,
+                {app: self._held[app] for app in ids if app in self._held},
+                {app: self._places[app] for app in ids if app in self._places},
+            )
             for _, ids in sorted(apps.items())
         ]
 
@@ -85,7 +104,8 @@ class LastGoodSpecs:
         rank = _rank(served.spec)
         newer_for = [app for app in served.apps if app not in self._by_app or _rank(self._by_app[app]) < rank]
         held = {app: revision for app, revision in served.held.items() if revision > self._held.get(app, 0)}
-        if not (newer_for or held):
+        places = {app: each for app, each in served.places.items() if each.supersedes(self._places.get(app))}
+        if not (newer_for or held or places):
             return False
         self._by_app |= dict.fromkeys(newer_for, served.spec)
         newest = sorted(self._by_app.items(), key=lambda item: (item[1].revision, item[0]))[-MAX_APPS:]
@@ -93,7 +113,11 @@ class LastGoodSpecs:
         self._by_app = {app_id: spec for app_id, spec in newest if spec.revision in kept}
         self._renewed = {revision: each for revision, each in self._renewed.items() if revision in kept}
         self._held = {app: revision for app, revision in (self._held | held).items() if app in self._by_app}
-        return any(app_id in self._by_app for app_id in (*newer_for, *held))
+        self._places = {app: each for app, each in (self._places | places).items() if app in self._by_app}
+        return any(app_id in self._by_app for app_id in (*newer_for, *held, *places))
+
+    def fetched_place(self, app_id: str) -> FetchedPlace | None:
+        return reported.place if (reported := self._places.get(app_id)) else None
 
     def holds(self, app_id: str, wanted: ResolvedSpec) -> bool:
         return self._held.get(app_id) == wanted.revision

@@ -188,7 +188,9 @@ class Streams:
                     key = sidecar.caller.namespace, report.name
                     sent = sidecar.sent.stores[report.name].wanted.revision
                     holding = sent if report.holds_edit and report.wanted_revision == sent else None
-                    self._directory.served(key, sidecar.caller.app_id, report.serving_revision, holding)
+                    self._directory.served(
+                        key, sidecar.caller.app_id, report.serving_revision, holding, report.fetched_place
+                    )
             if len(sidecar.lost) < MAX_STRAY_REPORTS:
                 names = filter(OBJECT_NAME.fullmatch, reports.lost[:MAX_STRAY_REPORTS])
                 sidecar.lost = sidecar.lost.union(names).difference(sidecar.sent.stores)

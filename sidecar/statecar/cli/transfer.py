@@ -198,7 +198,7 @@ class _Command:
     async def _connect(
         self, role: str, path: Path, name: str | None, app_id: str, namespace: str | None
     ) -> Endpoint:
-        plan = components.load(path, name, app_id, namespace)
+        plan = await components.load(path, name, app_id, namespace)
         endpoint = await self._stack.enter_async_context(connected(plan))
         keys = f"keys under {quote(plan.prefix)}" if plan.prefix else "keys with no prefix"
         self._progress.say(f"{role} {endpoint}, {keys}{', encrypted' * plan.encrypts_writes}")

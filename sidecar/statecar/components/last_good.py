@@ -11,10 +11,13 @@ from statecar.components.plan import make_plan
 from statecar.errors import Misconfigured
 
 _ANYONE = Identity("app", "namespace", "pod")
+MOVED_BY_SECRETS = Problem("DataLeftBehind", "its secrets no longer name the place where it last served")
 
 
 def place_digest(definition: Definition) -> str:
     """Changes when the definition names another place. Empty if that cannot be told here."""
+    if definition.left_to_fetch:
+        return ""
     metadata = {name: value.replace("{uuid}", "uuid") for name, value in definition.metadata.items()}
     metadata |= definition.env_names  # only the sidecar has their values
     try:
@@ -26,6 +29,8 @@ def place_digest(definition: Definition) -> str:
 
 def in_this_environment(definition: Definition) -> Definition:
     """A standalone sidecar can tell where an `envRef` leads, and after a restart it may lead elsewhere."""
+    if definition.left_to_fetch:
+        return definition
     try:
         return with_environment(definition)
     except Misconfigured as error:
@@ -34,7 +39,8 @@ def in_this_environment(definition: Definition) -> Definition:
 
 def at_the_same_place(definition: Definition, digest: str) -> Definition:
     """A last good spec follows a rotated password, but not a Secret that now names another database."""
+    if definition.left_to_fetch:  # the sidecar judges it, once it has the values
+        return definition
     if definition.problem or not definition.secret_names or place_digest(definition) == digest:
         return definition
-    problem = Problem("DataLeftBehind", "its secrets no longer name the place where it last served")
-    return msgspec.structs.replace(definition, problem=problem)
+    return msgspec.structs.replace(definition, problem=MOVED_BY_SECRETS)

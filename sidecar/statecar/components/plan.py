@@ -6,10 +6,12 @@ from collections.abc import Iterable
 
 from statecar import text
 from statecar.components.definitions.identity import Identity
-from statecar.components.definitions.model import Definition
+from statecar.components.definitions.model import UNREACHABLE, Definition
 from statecar.components.encryption_keys import load_cipher
 from statecar.components.setting_names import SettingNames, WatchedMetadata
-from statecar.errors import Misconfigured
+from statecar.errors import Misconfigured, Unavailable
+from statecar.secret_stores.catalog import REMOTE_TYPES, RefreshSettings
+from statecar.secret_stores.reader import SecretStorePlan
 from statecar.state.index_settings import KEY_ORDER
 from statecar.state.keys import SEPARATOR, blurs_separator
 from statecar.state.plan import CommonSettings, Plan
@@ -24,7 +26,12 @@ _PLACEHOLDER = re.compile(r"\{(uuid|podName|appID|namespace)\}")
 
 
 def make_plan(definition: Definition, identity: Identity) -> Plan:
-    """Raises `Misconfigured`. Items in `definition.env_names` must have been filled in."""
+    """Raises `Misconfigured`, or `Unavailable` while a secret store is.
+
+    Items in `definition.env_names` must have been filled in.
+    """
+    if definition.problem and definition.problem.reason == UNREACHABLE:
+        raise Unavailable(definition.problem.message)
     if definition.problem:
         raise Misconfigured(definition.problem.message, definition.problem.reason)
     spec = catalog.find(definition.type, definition.version)
@@ -68,6 +75,24 @@ def key_prefix_of(definition: Definition, identity: Identity) -> str:
     """Also answers for most definitions that do not load."""
     written = definition.metadata.get("keyprefix", "").strip() or CommonSettings.key_prefix
     return _key_prefix(_fill_placeholders(written, identity), definition.name, identity)
+
+
+def plan_secret_store(store: Definition, identity: Identity) -> SecretStorePlan:
+    """For one of `REMOTE_TYPES`. Raises `Misconfigured`."""
+    spec = REMOTE_TYPES[store.type.lower()]
+    if store.version.strip().lower() not in ("", "v0", "v1"):
+        raise Misconfigured("set spec.version to v1", "UnknownVersion")
+    metadata = {name: _fill_placeholders(value, identity) for name, value in store.metadata.items()}
+    SettingNames((spec.settings, RefreshSettings), spec.inert_fields).refuse_slips(metadata, claimed=())
+    return SecretStorePlan(
+        spec=spec,
+        settings=parse_settings(spec.settings, metadata),
+        timeout=store.init_timeout,
+        refresh_interval=parse_settings(RefreshSettings, metadata).interval,
+        credentials=_worth_hiding(
+            *secret_texts(spec.settings, metadata), *(metadata[name] for name in store.secret_names)
+        ),
+    )
 
 
 def claims_actor_store(definition: Definition) -> bool:

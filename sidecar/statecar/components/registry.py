@@ -64,6 +64,8 @@ class Registry:
             return slot
         if self._snapshot is None:
             raise Unavailable("the sidecar has not received its Components yet")
+        if name in self._snapshot.awaited:
+            raise Unavailable(f"the secrets of state store {quote(name)} are being fetched")
         if not self.slots:
             raise NoStores(f"state store {quote(name)} is not configured: this app has no state Component")
         raise StoreNotFound(f"state store {quote(name)} is not found; this app has {', '.join(self.slots)}")
@@ -71,7 +73,7 @@ class Registry:
     def actor_store(self) -> str:
         if self._actor_store:
             return self._actor_store
-        if self._snapshot is None:
+        if self._snapshot is None or self._snapshot.awaited:
             raise Unavailable("the sidecar has not received its Components yet")
         if claims := self._actor_claims():
             raise NoActorStore(_too_many_claims(claims))
@@ -104,7 +106,7 @@ class Registry:
             elif name in self._reports:
                 reports[name] = self._reports[name]
         self._reports = reports
-        if len(reports) == len(self.slots):
+        if len(reports) == len(self.slots) and not (self._snapshot and self._snapshot.awaited):
             self.ready.set()
         self._changed.set()
         self._changed = asyncio.Event()

@@ -10,30 +10,27 @@ from statecar.components.definitions.local_secrets import LocalSecrets
 from statecar.components.definitions.manifests import ManifestError, read_file
 from statecar.components.definitions.resources import Resource, is_manifest_file, read_resources
 from statecar.components.plan import make_plan
+from statecar.components.sources.fetched_secrets import with_fetched_secrets
 from statecar.components.sources.folder import secret_stores
-from statecar.errors import Misconfigured
+from statecar.errors import Misconfigured, Unavailable
 from statecar.state.plan import Plan
 from statecar.text import quote
 from statecar.transfer.entries import TransferError
 
 
-def load(path: Path, name: str | None, app_id: str, namespace: str | None) -> Plan:
+async def load(path: Path, name: str | None, app_id: str, namespace: str | None) -> Plan:
     """`path` is a file or a folder. A file may use the secret stores of the files beside it."""
     identity = Identity(app_id, namespace or "")
-    given = [each for file in (_files(path) if path.is_dir() else [path]) for each in _components(file)]
-    beside: list[Resource] = []
-    for file in _files(path.parent) if path.is_file() else ():
-        with contextlib.suppress(TransferError, OSError):  # unrelated files need not parse
-            beside += _components(file)
+    given, beside = _given_and_beside(path)
     chosen = _choose(path, name, [each for each in given if is_state_component(each.manifest)], identity)
     secret_sources = secret_stores(each for each in (*beside, *given) if _applies(each, identity))
     try:
         definition = define(
             chosen.manifest, LocalSecrets(secret_sources, read_file), generation=1, revision=1
         )
-        definition = with_environment(definition)
+        definition = with_environment(await with_fetched_secrets(definition, identity))
         plan = make_plan(definition, identity)
-    except Misconfigured as error:
+    except (Misconfigured, Unavailable) as error:
         raise TransferError(f"{chosen.where}: {error}") from None
     if namespace is None and plan.place != make_plan(definition, Identity(app_id, "another")).place:
         raise TransferError(
@@ -43,6 +40,15 @@ def load(path: Path, name: str | None, app_id: str, namespace: str | None) -> Pl
     if plan.capabilities.in_process:
         raise TransferError(f"{chosen.where}: an in-memory store can be reached only through its sidecar")
     return plan
+
+
+def _given_and_beside(path: Path) -> tuple[list[Resource], list[Resource]]:
+    given = [each for file in (_files(path) if path.is_dir() else [path]) for each in _components(file)]
+    beside: list[Resource] = []
+    for file in _files(path.parent) if path.is_file() else ():
+        with contextlib.suppress(TransferError, OSError):  # unrelated files need not parse
+            beside += _components(file)
+    return given, beside
 
 
 def _files(folder: Path) -> list[Path]:

@@ -103,7 +103,7 @@ def test_a_folder_s_secret_store_fails_in_a_cluster(validate, tmp_path):
     write_manifests(tmp_path / "a.yaml", store, component("local", "secretstores.local.env"))
     assert validate("--strict", ".")[0] == 0
     status, output = validate("--mode", "kubernetes", ".")
-    assert (status, "is not supported in a cluster" in output) == (1, True)
+    assert (status, 'read from "secretstores.local.env" in a cluster' in output) == (1, True)
 
 
 def test_one_file_is_judged_with_the_secret_store_beside_it_from_any_directory(validate, tmp_path):

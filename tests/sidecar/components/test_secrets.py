@@ -71,7 +71,7 @@ def sidecar(tmp_path_factory, redis):
         file("homeless", "~no-such-user/secrets.json"),
         component("env", "secretstores.local.env", prefix="SHOP_"),
         component("bare-env", "secretstores.local.env"),
-        component("cloud", "secretstores.hashicorp.vault"),
+        component("cloud", "secretstores.tencentcloud.ssm"),
         flags=["--log-level", "debug", "--enable-api-logging"],
         env={
             "SHOP_PASSWORD": f"{PASSWORD}\n",

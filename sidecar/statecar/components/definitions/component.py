@@ -8,12 +8,15 @@ from typing import Any, Protocol
 import msgspec
 
 from statecar import text
-from statecar.components.definitions.model import Definition, Problem
+from statecar.components.definitions.model import Definition, Problem, SecretSource
 from statecar.errors import Misconfigured
 from statecar.text import quote
 
 STATECAR_TYPE = "state.statecar"
 """The type by which daprd reaches Statecar. The metadata `storeType` and `storeVersion` name the real one."""
+
+_NOT_FETCHED = "a secret store, which this sidecar is too old to read"
+"""Stands in `env_names`. No variable with a space in its name may be read."""
 
 # Any other category is taken for a mistyped `state`, so that a typo is a bad edit and not a deletion.
 _OTHER_CATEGORIES = frozenset(
@@ -37,7 +40,9 @@ _OTHER_CATEGORIES = frozenset(
 class Secrets(Protocol):
     """Both methods raise `Misconfigured`, naming the fix, for what they cannot supply."""
 
-    def secret(self, store: str, name: str, key: str) -> str: ...
+    def secret(self, store: str, name: str, key: str) -> str | SecretSource:
+        """A `SecretSource` leaves the secret for the sidecar to fetch from there."""
+        ...
 
     def environment(self, name: str) -> str | None:
         """None leaves the variable for the sidecar to read."""
@@ -85,13 +90,9 @@ def is_secret_store(manifest: Mapping[str, Any]) -> bool:
     return component_type(manifest).lower().startswith("secretstores.")
 
 
-def require_kubernetes_secrets(store: str) -> None:
-    if store.strip().lower() not in ("", "kubernetes"):
-        raise Misconfigured(
-            f"auth.secretStore {quote(store)} is not supported in a cluster: "
-            "remove it, and put the value in a Kubernetes Secret",
-            "UnsupportedSecretStore",
-        )
+def is_built_in_secret_store(name: str) -> bool:
+    """In a cluster, these values of `auth.secretStore` mean its Secrets, and need no Component."""
+    return name.strip().lower() in ("", "kubernetes")
 
 
 def in_scope(manifest: Mapping[str, Any], app_id: str) -> bool:
@@ -120,6 +121,8 @@ def define(manifest: Mapping[str, Any], secrets: Secrets, *, generation: int, re
     metadata: dict[str, str] = {}
     secret_names: dict[str, str] = {}
     env_names: dict[str, str] = {}
+    secret_source: SecretSource | None = None
+    keys: dict[str, str] = {}
     problem = None
     for name, item in {item.name.strip().lower(): item for item in component.spec.metadata or ()}.items():
         metadata[name] = _as_text(item.value)
@@ -133,8 +136,11 @@ def define(manifest: Mapping[str, Any], secrets: Secrets, *, generation: int, re
                     metadata[name] = clean_secret(value)
             elif reference := item.secret_key_ref:
                 secret_names[name] = reference.name
-                value = secrets.secret(secret_store, reference.name, reference.key or reference.name)
-                metadata[name] = clean_secret(value) or metadata[name]
+                key = reference.key or reference.name
+                if isinstance(found := secrets.secret(secret_store, reference.name, key), SecretSource):
+                    secret_source, keys[name], env_names[name] = found, key, _NOT_FETCHED
+                else:
+                    metadata[name] = clean_secret(found) or metadata[name]
         except Misconfigured as error:
             problem = problem or Problem(error.cause, f"metadata {item.name}: {error}")
     store_type, version = base.type, component.spec.version or "v1"
@@ -148,6 +154,7 @@ def define(manifest: Mapping[str, Any], secrets: Secrets, *, generation: int, re
         metadata=metadata,
         secret_names=secret_names,
         env_names=env_names,
+        secret_source=secret_source and msgspec.structs.replace(secret_source, keys=keys),
         init_timeout=_init_timeout(component.spec.init_timeout) or base.init_timeout,
         problem=problem,
     )

@@ -1,4 +1,4 @@
-"""The secret stores that work without Kubernetes: a JSON file, and the environment."""
+"""Secrets outside a cluster. A JSON file and the environment are read here; the rest is left to fetch."""
 
 import json
 import os
@@ -11,7 +11,10 @@ from statecar import text
 from statecar.components.definitions.component import component_type, define
 from statecar.components.definitions.environment import NotOnThisMachine, is_reserved, with_environment
 from statecar.components.definitions.manifests import MAX_FILE_BYTES
+from statecar.components.definitions.model import SecretSource
+from statecar.components.definitions.secret_source import KUBERNETES_TYPE, define_secret_source
 from statecar.errors import Misconfigured
+from statecar.secret_stores.catalog import REMOTE_TYPES
 from statecar.stores.settings import parse_settings, setting
 from statecar.text import quote
 
@@ -34,17 +37,21 @@ class LocalSecrets:
     def environment(self, name: str) -> None:
         return None
 
-    def secret(self, store: str, name: str, key: str) -> str:
+    def secret(self, store: str, name: str, key: str) -> str | SecretSource:
         if store not in self._stores:
             raise Misconfigured(
-                f"set auth.secretStore to the name of a {_FILE} or {_ENVIRONMENT} "
+                f"set auth.secretStore to the name of a secret store "
                 f"Component{f'; there is none named {quote(store)}' if store else ''}",
                 "MissingSecret",
             )
         manifest = self._stores[store]
-        if (kind := component_type(manifest).lower()) not in LOCAL_TYPES:
+        if (kind := component_type(manifest).lower()) in REMOTE_TYPES:
+            return define_secret_source(manifest, _OwnCredentials(self._stores, self._read))
+        if kind not in LOCAL_TYPES:
             raise Misconfigured(
-                f"the secret store type {quote(kind)} is not supported: use {_FILE} or {_ENVIRONMENT}",
+                f"the secret store type {quote(kind)} is not supported"
+                f"{' outside a cluster' * (kind == KUBERNETES_TYPE)}: "
+                f"use one of {', '.join((*LOCAL_TYPES, *REMOTE_TYPES))}",
                 "MissingSecret",
             )
         definition = with_environment(
@@ -90,6 +97,15 @@ class LocalSecrets:
         except (ValueError, RuntimeError):  # a NUL, or ~ before the name of no user
             cause = "it is not a valid path"
         raise Misconfigured(f"cannot read secretsFile {quote(settings.path)}: {cause}", "MissingSecret")
+
+
+class _OwnCredentials(LocalSecrets):
+    def secret(self, store: str, name: str, key: str) -> str | SecretSource:
+        if component_type(self._stores.get(store, {})).lower() in REMOTE_TYPES:
+            raise Misconfigured(
+                f"its own credentials must come from envRef, {_FILE} or {_ENVIRONMENT}", "MissingSecret"
+            )
+        return super().secret(store, name, key)
 
 
 def _flatten(value: Any, path: str, separator: str) -> Iterator[tuple[str, str]]:

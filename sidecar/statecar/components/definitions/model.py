@@ -1,8 +1,11 @@
 """What passes between a source of definitions and the registry. The operator sends the same types."""
 
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
 import msgspec
+
+UNREACHABLE = "Unreachable"
+"""The reason of a problem that passes by itself."""
 
 
 class Problem(msgspec.Struct, frozen=True):
@@ -10,6 +13,23 @@ class Problem(msgspec.Struct, frozen=True):
 
     reason: str
     message: str
+
+
+class SecretSource(msgspec.Struct, frozen=True):
+    """The secret store Component that `auth.secretStore` names."""
+
+    store: "Definition"
+    scopes: list[str] = []
+    keys: dict[str, str] = {}
+    """The `secretKeyRef.key` of each item that is left for the sidecar to fetch."""
+
+
+class FetchedPlace(msgspec.Struct, frozen=True):
+    """Digests of places that only a sidecar can tell, as it has the secrets. Its source remembers them."""
+
+    served: Annotated[str, msgspec.Meta(max_length=64)]
+    held: Annotated[str, msgspec.Meta(max_length=64)] = ""
+    """The place of an edit that is held."""
 
 
 class Definition(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,7 +43,12 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
     secret_names: dict[str, str] = {}
     """For each metadata item that refers to a secret, found or not, the secret's name; empty for `envRef`."""
     env_names: dict[str, str] = {}
-    """The `envRef` items that are left for the sidecar to read from its own environment."""
+    """The `envRef` items that are left for the sidecar to read from its own environment.
+
+    The items that are left to fetch are here too, under a name that cannot be read. So whatever does not
+    fetch them, such as a sidecar of an earlier version, refuses the definition.
+    """
+    secret_source: SecretSource | None = None
     init_timeout: float = 5.0
     problem: Problem | None = None
     """Set when the source already knows that this cannot load."""
@@ -34,6 +59,12 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"Definition({self.name!r}, {self.type!r}, generation={self.generation})"
+
+    @property
+    def left_to_fetch(self) -> dict[str, tuple[str, str]]:
+        """The secret's name and key, for each item that the sidecar must fetch before this can load."""
+        keys = self.secret_source.keys if self.secret_source and not self.problem else {}
+        return {item: (self.secret_names[item], key) for item, key in keys.items()}
 
     def opens_the_same_store(self, other: "Definition") -> bool:
         return other == msgspec.structs.replace(self, generation=other.generation, revision=other.revision)
@@ -51,6 +82,8 @@ class Assignment(msgspec.Struct, frozen=True):
     """`last_good` with the secrets that it was served with, in case today's do not open it."""
     held: bool = False
     """A sidecar of this app holds `wanted`, so keys that have reached its place since do not release it."""
+    fetched_place: FetchedPlace | None = None
+    """As a sidecar of this app last reported it."""
 
 
 class NamedConfiguration(msgspec.Struct, frozen=True):
@@ -68,6 +101,8 @@ class Snapshot(msgspec.Struct, frozen=True):
     resiliencies: list[dict[str, Any]] = []
     """The `spec` of each Resiliency in scope, in order of name; a later one wins."""
     configuration: NamedConfiguration | None = None
+    awaited: list[str] = []
+    """The names of stores that will follow, once their secrets have been asked for."""
 
 
 class StoreReport(msgspec.Struct, frozen=True, kw_only=True):
@@ -82,6 +117,7 @@ class StoreReport(msgspec.Struct, frozen=True, kw_only=True):
     """Why the wanted definition does not load or, once loaded, why its database does not answer."""
     holds_edit: bool = False
     """The wanted definition is certain to leave data behind."""
+    fetched_place: FetchedPlace | None = None
 
 
 class Sink(Protocol):

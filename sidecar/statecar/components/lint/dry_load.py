@@ -7,7 +7,7 @@ import msgspec
 
 from statecar.components.definitions.identity import Identity
 from statecar.components.definitions.model import Definition, Problem
-from statecar.components.plan import make_plan, setting_names
+from statecar.components.plan import make_plan, plan_secret_store, setting_names
 from statecar.errors import Misconfigured
 from statecar.state.plan import CommonSettings
 from statecar.stores import catalog
@@ -24,6 +24,9 @@ _ANYONE = Identity("app", "namespace", "pod")
 
 def load_problem(definition: Definition) -> Problem | None:
     """Items in `env_names` are not known either."""
+    source = definition.secret_source if definition.left_to_fetch else None
+    if source and (problem := secret_store_problem(source.store)):
+        return Problem(problem.reason, f"secret store {quote(source.store.name)}: {problem.message}")
     metadata = definition.metadata | dict.fromkeys(definition.env_names, STAND_IN)
     try:
         _load(msgspec.structs.replace(definition, metadata=metadata))
@@ -31,6 +34,20 @@ def load_problem(definition: Definition) -> Problem | None:
         return Problem(error.cause, _without_secrets(str(error), definition))
     except Exception as error:  # a store package's own parser; its message may hold a secret
         return Problem(Misconfigured.cause, f"reading spec.metadata failed with {type(error).__name__}")
+    return None
+
+
+def secret_store_problem(store: Definition) -> Problem | None:
+    """For one of `REMOTE_TYPES`."""
+    if store.problem:
+        return store.problem
+    metadata = store.metadata | dict.fromkeys(store.env_names, STAND_IN)
+    try:
+        plan_secret_store(msgspec.structs.replace(store, metadata=metadata), _ANYONE)
+    except Misconfigured as error:
+        mentioned = set(re.findall(r"\w+", str(error).lower()))
+        if error.cause != Misconfigured.cause or STAND_IN not in map(metadata.get, mentioned):
+            return Problem(error.cause, str(error))
     return None
 
 

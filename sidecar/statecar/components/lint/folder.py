@@ -8,11 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from statecar.components.definitions.component import define, in_scope, is_secret_store, is_state_component
+from statecar.components.definitions.component import (
+    component_type,
+    define,
+    in_scope,
+    is_built_in_secret_store,
+    is_secret_store,
+    is_state_component,
+)
 from statecar.components.definitions.environment import NotOnThisMachine, read_variable
 from statecar.components.definitions.local_secrets import LocalSecrets
 from statecar.components.definitions.manifests import read_file
+from statecar.components.definitions.model import SecretSource
 from statecar.components.definitions.resources import Resource
+from statecar.components.definitions.secret_source import KUBERNETES_TYPE, require_a_type_for_clusters
 from statecar.components.definitions.spelling import near_miss
 from statecar.components.lint.dry_load import STAND_IN
 from statecar.components.lint.manifest import ClusterSecrets, Finding, Severity, check_manifest
@@ -36,12 +45,13 @@ class Destination:
 class _SecretsHere:
     """What this machine lacks gets a stand-in, so that the rest of the Component is still checked."""
 
-    def __init__(self, stores: Sequence[Resource]) -> None:
+    def __init__(self, named: Sequence[Resource], behind: Sequence[Resource]) -> None:
+        stores = [*behind, *named]
         self._folders = [store.path.parent for store in stores]
         self._secrets = LocalSecrets({store.name: store.manifest for store in stores}, self._read)
         self.absent: list[str] = []
 
-    def secret(self, store: str, name: str, key: str) -> str:
+    def secret(self, store: str, name: str, key: str) -> str | SecretSource:
         with self._noting():
             return self._secrets.secret(store, name, key)
         return STAND_IN
@@ -117,14 +127,19 @@ def _check_store(
 ) -> Iterator[Finding]:
     asked = _SecretStoresAsked(store)
     named = [each for each in secret_stores if each.name in asked.names and _share_a_namespace(each, store)]
-    reads_kubernetes = not named and any(name.strip().lower() in ("", "kubernetes") for name in asked.names)
+    reads_kubernetes = (
+        any(map(_needs_a_cluster, named)) if named else any(map(is_built_in_secret_store, asked.names))
+    )
     beside_dapr = destination.beside_dapr
     if destination.mode == "kubernetes" or (reads_kubernetes and not destination.mode):
         yield from check_manifest(store.manifest, ClusterSecrets(), in_cluster=True, beside_dapr=beside_dapr)
+        yield from _check_secret_stores_in_cluster(asked.names, named)
         if not destination.mode:
             # Beside a secret store, it is more likely that the line was forgotten.
             yield Finding(
-                "warning" if any(each.path.parent == store.path.parent for each in secret_stores) else "note",
+                "warning"
+                if not named and any(each.path.parent == store.path.parent for each in secret_stores)
+                else "note",
                 "it reads Kubernetes Secrets, so it loads only in a cluster; a folder needs auth.secretStore",
             )
         return
@@ -136,12 +151,35 @@ def _check_store(
         )
     findings: dict[tuple[Severity, str], Finding] = {}
     for visible in _views(named, apps):
-        secrets = _SecretsHere(visible)
+        secrets = _SecretsHere(visible, _behind(visible, secret_stores))
         found = list(check_manifest(store.manifest, secrets, in_cluster=False, beside_dapr=beside_dapr))
         severity: Severity = "error" if destination.mode else "note"
         found += [Finding(severity, message) for message in (*secrets.absent, *_lacks(asked))]
         findings |= {(finding.severity, finding.message): finding for finding in found}
     yield from findings.values()
+
+
+def _needs_a_cluster(secret_store: Resource) -> bool:
+    own_credentials = _SecretStoresAsked(secret_store).names
+    is_kubernetes = component_type(secret_store.manifest).lower() == KUBERNETES_TYPE
+    return is_kubernetes or any(map(is_built_in_secret_store, own_credentials))
+
+
+def _check_secret_stores_in_cluster(names: set[str], named: list[Resource]) -> Iterator[Finding]:
+    for name in names - {each.name for each in named}:
+        if not is_built_in_secret_store(name):
+            yield Finding("warning", f"auth.secretStore {quote(name)} is not among these manifests")
+    for each in named:
+        try:
+            require_a_type_for_clusters(component_type(each.manifest))
+        except Misconfigured as error:
+            yield Finding("error", f"auth.secretStore {quote(each.name)}: {error}")
+
+
+def _behind(named: list[Resource], secret_stores: list[Resource]) -> list[Resource]:
+    """The secret stores from which these take their own credentials."""
+    names = {name for each in named for name in _SecretStoresAsked(each).names}
+    return [each for each in secret_stores if each.name in names]
 
 
 def _share_a_namespace(one: Resource, other: Resource) -> bool:

@@ -14,7 +14,6 @@ from statecar.components.definitions.component import (
     define,
     is_secret_store,
     is_state_component,
-    require_kubernetes_secrets,
 )
 from statecar.components.definitions.configuration import parse_configuration
 from statecar.components.definitions.environment import read_variable, with_environment
@@ -23,10 +22,12 @@ from statecar.components.definitions.local_secrets import LOCAL_TYPES
 from statecar.components.definitions.manifests import ManifestError
 from statecar.components.definitions.model import Definition
 from statecar.components.definitions.resources import read_applied
-from statecar.components.lint.dry_load import STAND_IN, load_problem
+from statecar.components.definitions.secret_source import KUBERNETES_TYPE
+from statecar.components.lint.dry_load import STAND_IN, load_problem, secret_store_problem
 from statecar.components.plan import unknown_names
 from statecar.components.resiliency.policies import Policies
 from statecar.errors import Misconfigured
+from statecar.secret_stores.catalog import REMOTE_TYPES
 from statecar.state.plan import CommonSettings
 from statecar.stores import catalog
 from statecar.stores.settings import parse_settings
@@ -47,10 +48,9 @@ class Finding:
 
 
 class ClusterSecrets:
-    """A Secret may well be applied after its Component, and a pod's variables are not known."""
+    """Secrets and secret stores may well be applied later, and a pod's variables are not known."""
 
     def secret(self, store: str, name: str, key: str) -> str:
-        require_kubernetes_secrets(store)
         return STAND_IN
 
     def environment(self, name: str) -> str:
@@ -121,9 +121,12 @@ def _check_other(component: Manifest, *, in_cluster: bool, beside_dapr: bool) ->
             "warning",
             f"Statecar serves only state, so {quote(kind)} is not loaded: keep an app that uses it on daprd",
         )
-    elif kind.lower() not in (("secretstores.kubernetes",) if in_cluster else LOCAL_TYPES):
-        instead = "Kubernetes Secrets" if in_cluster else " or ".join(LOCAL_TYPES)
-        yield Finding("warning", f"no secret can be read from {quote(kind)}: use {instead}")
+    elif kind.lower() in REMOTE_TYPES:
+        if problem := secret_store_problem(define(component, ClusterSecrets(), generation=0, revision=0)):
+            yield Finding("warning", f"no secret can be read from it: {problem.message}")
+    elif kind.lower() not in (nearby := (KUBERNETES_TYPE,) if in_cluster else LOCAL_TYPES):
+        instead = ", ".join((*nearby, *REMOTE_TYPES))
+        yield Finding("warning", f"no secret can be read from {quote(kind)}: use one of {instead}")
 
 
 def _check_head(manifest: Manifest) -> Iterator[Finding]:

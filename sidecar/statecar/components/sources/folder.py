@@ -136,7 +136,12 @@ class FolderSource:
         resiliencies = sorted((r for r in resources if r.kind == "Resiliency"), key=lambda r: r.name)
         return Snapshot(
             [
-                Assignment(each, self._last_served(each.name, stores), held=self._memory.holds(each))
+                Assignment(
+                    each,
+                    self._last_served(each.name, stores),
+                    held=self._memory.holds(each),
+                    fetched_place=self._memory.fetched_place(each.name),
+                )
                 for each in self._definitions.values()
             ],
             [resource.manifest.get("spec") or {} for resource in resiliencies],

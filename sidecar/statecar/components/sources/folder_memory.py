@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from statecar.components.definitions.identity import Identity
-from statecar.components.definitions.model import Definition, StoreReport
+from statecar.components.definitions.model import Definition, FetchedPlace, StoreReport
 from statecar.components.definitions.resources import Resource
 from statecar.components.last_good import in_this_environment, place_digest
 
@@ -33,6 +33,7 @@ class Spec(msgspec.Struct, frozen=True):
     """The place of an edit that is held."""
     generation: int = 0
     """0 is from before this sidecar started."""
+    fetched_place: FetchedPlace | None = None
 
 
 class FolderMemory:
@@ -70,6 +71,8 @@ class FolderMemory:
             for report in reports:
                 offered = self._offered.get(report.name, {})
                 if spec := offered.get(report.serving_revision or 0) or specs.get(report.name):
+                    if report.serving_revision is not None:
+                        spec = msgspec.structs.replace(spec, fetched_place=report.fetched_place)
                     edit = offered.get(report.wanted_revision) if report.holds_edit else None
                     specs[report.name] = msgspec.structs.replace(spec, held=edit.place) if edit else spec
             self._specs = specs
@@ -78,6 +81,9 @@ class FolderMemory:
     def holds(self, edit: Definition) -> bool:
         spec, offered = self._specs.get(edit.name), self._offered.get(edit.name, {}).get(edit.revision)
         return bool(spec and offered and spec.held and spec.held == offered.place)
+
+    def fetched_place(self, name: str) -> FetchedPlace | None:
+        return spec.fetched_place if (spec := self._specs.get(name)) else None
 
     def keep_only(self, names: Collection[str]) -> None:
         with self._lock:
@@ -99,9 +105,7 @@ class FolderMemory:
         try:
             self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile("w", dir=self._file.parent, delete=False) as draft:
-                json.dump(
-                    {name: msgspec.structs.asdict(spec) for name, spec in specs.items()}, draft, default=str
-                )
+                json.dump(specs, draft, default=_as_json)
             os.replace(draft.name, self._file)
         except OSError as error:
             log.warning(
@@ -109,3 +113,7 @@ class FolderMemory:
                 "set XDG_STATE_HOME to a folder that lasts",
                 error,
             )
+
+
+def _as_json(value: object) -> object:
+    return msgspec.structs.asdict(value) if isinstance(value, msgspec.Struct) else str(value)

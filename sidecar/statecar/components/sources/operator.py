@@ -140,7 +140,7 @@ class OperatorSource:
             reports = await sink.reports_changed(reports)
             if held := self._held:
                 served = {
-                    report.name: Assignment(store.wanted, store.wanted)
+                    report.name: Assignment(store.wanted, store.wanted, fetched_place=report.fetched_place)
                     for report in reports
                     if (store := held.stores.get(report.name))
                     and report.serving_revision == store.wanted.revision
@@ -193,6 +193,7 @@ def _newest_of(held: Assignment | None, offered: Assignment) -> Assignment:
         last_good,
         next((each for each in earlier if each and last_good and _has_older_secrets(each, last_good)), None),
         offered.held or (held.held and held.wanted.revision == offered.wanted.revision),
+        (offered.fetched_place if last_good is offered.last_good else None) or held.fetched_place,
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 
 from statecar.components.definitions.model import Source
 from statecar.components.sources.default import default_source
+from statecar.components.sources.fetching import FetchingSource
 from statecar.components.sources.folder import FolderSource
 from statecar.process.config import Config
 from statecar.transport.common.sidecar import Sidecar
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 @contextlib.asynccontextmanager
 async def running(sidecar: Sidecar) -> AsyncIterator[None]:
     """`sidecar.registry.ready` is set once each store has been tried."""
-    source = _source(sidecar.config)
+    source = FetchingSource(_source(sidecar.config), sidecar.config.identity)
     try:
         async with asyncio.TaskGroup() as tasks:
             loading = tasks.create_task(source.run(sidecar.policy))

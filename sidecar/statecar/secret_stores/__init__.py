@@ -1,0 +1,1 @@
+"""Clients of the secret stores that a sidecar asks over the network."""
