@@ -4,6 +4,7 @@ from pathlib import Path
 
 from statecar.stores import catalog
 from statecar.stores.base import Driver
+from statecar.stores.dapr_types import LACKING
 from statecar.stores.spec import StoreSpec
 
 PAGE = Path(__file__).parent.parent / "docs" / "stores.md"
@@ -31,6 +32,15 @@ _CLOSING = """
 
 Some settings narrow what a store can do. Its page says which, and `/v1.0/metadata` shows the result.
 [What several stores share](stores/common.md) covers TLS, signing in to a cloud, and replicas.
+
+## Dapr's other stores
+
+Statecar has no driver for the types below. Keep such a Component on daprd, or run a
+[pluggable store](custom-stores.md#in-any-language) for it.
+
+| `spec.type` | Database |
+|---|---|
+{lacking}
 
 `scripts/store_table.py` writes this page.
 """
@@ -70,7 +80,8 @@ def render() -> str:
         ("---",) * len(headings),
         *sorted(map(_row, catalog.built_in()), key=lambda row: row[0].lower()),
     ]
-    return _OPENING + "".join(f"\n| {' | '.join(row)} |" for row in rows) + "\n" + _CLOSING
+    closing = _CLOSING.format(lacking="\n".join(f"| `{name}` | {title} |" for name, title in LACKING.items()))
+    return _OPENING + "".join(f"\n| {' | '.join(row)} |" for row in rows) + "\n" + closing
 
 
 if __name__ == "__main__":

@@ -103,6 +103,17 @@ STORES = {
         ENTRA | AZURE_CLOUD | {"masterKey": "b3RoZXI="},
         {"contentType": "text/plain"},
     ),
+    "state.azure.tablestorage": Fields(
+        {"accountName": "shop", "accountKey": "a2V5", "tableName": "state"},
+        AZURE_CLOUD
+        | {
+            "accountName storageAccount storageAccountName tableName table storageAccountTable": "other",
+            "serviceURL": "http://127.0.0.1:1",
+            "cosmosDbMode": "true",
+        },
+        ENTRA
+        | {"accountKey accessKey storageAccessKey storageAccountKey": "b3RoZXI=", "skipCreateTable": "true"},
+    ),
     "state.cassandra": Fields(
         LOGIN | {"hosts": "db"},
         {"hosts keyspace table": "other", "port": "1"},

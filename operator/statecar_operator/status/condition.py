@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from statecar.components.definitions.model import Problem
+from statecar.stores.catalog import may_be_pluggable
 from statecar_operator.components.directory import Entry
 from statecar_operator.names import Manifest
 from statecar_operator.streams.summary import ReportCount
@@ -80,7 +81,9 @@ def compute_status(
             problems[count.problem] += count.sidecars
 
     # A sidecar's image may have a store type or a codec that the operator's lacks.
-    if entry.problem and not serving:
+    # Only the sidecars can see a pluggable store's socket.
+    is_pluggable = entry.problem and entry.problem.reason == "UnknownType" and may_be_pluggable(wanted.type)
+    if entry.problem and not serving and not is_pluggable:
         return ComponentStatus(
             wanted.generation, "False", entry.problem.reason, entry.problem.message, sidecars, 0
         ), True
@@ -92,6 +95,12 @@ def compute_status(
         condition = "True", "Serving", "Sidecars have opened this store."
     elif sidecars:
         condition = "Unknown", "Loading", "No sidecar has reported on this definition yet."
+    elif is_pluggable:
+        condition = (
+            "Unknown",
+            "UnknownType",
+            "The type is not built in. A pod's pluggable store may provide it.",
+        )
     else:
         condition = (
             "True",

@@ -22,6 +22,8 @@ from statecar.stores.spec import StoreSpec
 
 # Dapr reads these on every store, and only for an outbox.
 _INERT_FIELDS = ("outboxPubsub", "outboxDiscardWhenMissingState")
+# The other common fields stay here: a store must not see the encryption keys, nor expire the keyspace record.
+_ALSO_THE_STORES = ("keyprefix", "actorstatestore")
 _PLACEHOLDER = re.compile(r"\{(uuid|podName|appID|namespace)\}")
 
 
@@ -42,14 +44,20 @@ def make_plan(definition: Definition, identity: Identity) -> Plan:
     )
     watched = WatchedMetadata(metadata)
     values = Pipeline((*common.compression, *common.codecs), watched, cipher)
-    setting_names(spec).refuse_slips(metadata, claimed=watched.asked)
-    settings = parse_settings(spec.settings, metadata)
+    names = setting_names(spec)
+    if spec.passes_on:
+        names.refuse_slips(metadata, claimed=watched.asked | set(filter(names.is_unlike_any, metadata)))
+        passed_on = {
+            definition.spellings.get(name, name): value
+            for name, value in metadata.items()
+            if name not in names or name in _ALSO_THE_STORES
+        }
+        settings = spec.passes_on(definition.name, passed_on)
+    else:
+        names.refuse_slips(metadata, claimed=watched.asked)
+        settings = parse_settings(spec.settings, metadata)
     spec.validate(metadata)
     capabilities = spec.narrow(settings, spec.capabilities)
-    if common.actor_store and not capabilities.transactions:
-        raise Misconfigured(f"remove actorStateStore: it needs transactions, which {spec.title} lacks")
-    if common.default_ttl and not capabilities.ttl:
-        raise Misconfigured(f"remove ttlInSeconds: this {spec.title} store cannot expire keys")
     plan = Plan(
         name=definition.name,
         app_id=identity.app_id,
@@ -107,7 +115,7 @@ def setting_names(spec: StoreSpec) -> SettingNames:
 def unknown_names(spec: StoreSpec, names: Iterable[str]) -> dict[str, str | None]:
     """The metadata names that this store type does not read, each with the nearest one that it does."""
     known = setting_names(spec)
-    return {name: known.nearest(name) for name in names if name not in known}
+    return {name: known.nearest(name) for name in names if name not in known and not spec.passes_on}
 
 
 def _check_indexes(plan: Plan) -> None:

@@ -68,6 +68,9 @@ class SettingNames:
         close = difflib.get_close_matches(bare(written), self._known, 1)
         return self._meant(written) or (self._known[close[0]] if close else None)
 
+    def is_unlike_any(self, written: str) -> bool:
+        return near_miss(written, self._known.values()) is None
+
     def refuse_slips(self, metadata: Mapping[str, str], *, claimed: Iterable[str]) -> None:
         """Only where the slip leaves a setting at its default."""
         given = {name for name, value in metadata.items() if value.strip()}

@@ -52,6 +52,7 @@ async def open_backend(plan: Plan, previous: tuple[Plan, Backend] | None = None)
         if previous:
             _inherit(backend.driver, plan, previous[1].driver, previous[0])
         await _open_driver(backend.driver, plan)
+        plan.with_capabilities(backend.driver.learned_capabilities())  # refused here, the driver is closed
     except BaseException as error:
         if backend:
             await asyncio.shield(backend.drain_and_close())

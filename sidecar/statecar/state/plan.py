@@ -1,10 +1,11 @@
 """All that a `Store` needs to know of its Component, parsed and checked."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from statecar import text
+from statecar.errors import Misconfigured
 from statecar.state.encryption import Cipher
 from statecar.state.index_settings import KEY_ORDER, parse_indexes, parse_query_indexes
 from statecar.state.values import Pipeline, parse_compression
@@ -70,6 +71,17 @@ class Plan:
     cipher: Cipher | None
     values: Pipeline
     secrets: tuple[str, ...] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        title = self.spec.title
+        if self.common.actor_store and not self.capabilities.transactions:
+            raise Misconfigured(f"remove actorStateStore: it needs transactions, which {title} lacks")
+        if self.common.default_ttl and not self.capabilities.ttl:
+            raise Misconfigured(f"remove ttlInSeconds: this {title} store cannot expire keys")
+
+    def with_capabilities(self, learned: Mapping[str, Any]) -> "Plan":
+        """Raises `Misconfigured` if the Component needs more."""
+        return replace(self, capabilities=replace(self.capabilities, **learned)) if learned else self
 
     @property
     def database(self) -> Hashable:

@@ -59,7 +59,7 @@ _SMALL_VALUE_BYTES = 32 * 1024
 
 class Store:
     def __init__(self, plan: Plan, backend: Backend, budget: Budget) -> None:
-        self.plan = plan
+        self.plan = plan = plan.with_capabilities(backend.driver.learned_capabilities())
         self.spaces = (PLAIN, ACTORS) if plan.common.actor_store else (PLAIN,)
         """The kinds of key that its Component serves."""
         self.health = Health(self._probe)

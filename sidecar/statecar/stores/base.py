@@ -9,7 +9,7 @@ its client's own retries off. Any call may be cancelled.
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import msgspec
 
@@ -107,6 +107,10 @@ class Driver(ABC, Generic[SettingsT]):
     @abstractmethod
     async def open(self) -> None:
         """Connect, prove that the credentials work, and create what the layout needs."""
+
+    def learned_capabilities(self) -> Mapping[str, Any]:
+        """The fields of `Capabilities` that only `open` could find out. They replace the declared ones."""
+        return {}
 
     @abstractmethod
     async def close(self) -> None:

@@ -54,6 +54,8 @@ class StoreSpec:
     """The capabilities under given settings."""
     validate: Callable[[Mapping[str, str]], None] = field(default=lambda _metadata: None)
     """Extra checks on the whole metadata, whose names are lower-cased. Raises `Misconfigured`."""
+    passes_on: Callable[[str, Mapping[str, str]], Any] | None = None
+    """For a store that reads its own metadata: makes the settings from the Component's name and its items."""
 
     def load_driver(self) -> type[Driver[Any]]:
         try:

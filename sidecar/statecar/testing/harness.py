@@ -15,6 +15,7 @@ from statecar.service.operations import StateService
 from statecar.state.changes import Change
 from statecar.state.reads import ReadOptions
 from statecar.state.store import Store
+from statecar.stores import catalog
 from statecar.stores.base import Driver, Record
 
 STORE = "store"
@@ -40,8 +41,15 @@ class Harness:
     """Seconds by which the database may expire a key late."""
 
     def definition(self, **metadata: str) -> Definition:
-        merged = {name.lower(): value for name, value in {**self.metadata, **metadata}.items()}
-        return Definition(name=STORE, type=self.type, version=self.version, metadata=merged, init_timeout=60)
+        written = {**self.metadata, **metadata}
+        return Definition(
+            name=STORE,
+            type=self.type,
+            version=self.version,
+            metadata={name.lower(): value for name, value in written.items()},
+            spellings={} if catalog.is_built_in(self.type) else {name.lower(): name for name in written},
+            init_timeout=60,
+        )
 
 
 class Client:

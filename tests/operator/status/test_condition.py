@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 
 from statecar.components.definitions.model import Definition, Problem
@@ -50,3 +51,10 @@ def test_status_keeps_the_transition_time_and_others_conditions():
         "conditions"
     ]
     assert ready["lastTransitionTime"] == "tuesday"
+
+
+def test_only_sidecars_can_judge_a_pluggable_store():
+    definition = msgspec.structs.replace(WANTED.definition, type="state.ledger")
+    entry = Entry(msgspec.structs.replace(WANTED, definition=definition), Problem("UnknownType", "use another"))
+    assert compute_status(entry, {}, [])[0].ready == "Unknown"
+    assert compute_status(entry, {"orders": 1}, [])[0].reason == "Loading"

@@ -10,9 +10,9 @@ ACCOUNT = "statecar"
 KEY = base64.b64encode(b"not a real key").decode()
 
 
-def azurite(folder):
+def azurite(folder, service="blob"):
     port = free_port()
-    command = ["node", npm_package("azurite", "3.35.0") / "dist/src/blob/main.js", "--location", folder]
-    command += ["--blobHost", "127.0.0.1", "--blobPort", port]
+    command = ["node", npm_package("azurite", "3.35.0") / f"dist/src/{service}/main.js", "--location", folder]
+    command += [f"--{service}Host", "127.0.0.1", f"--{service}Port", port]
     command += ["--silent", "--disableTelemetry", "--skipApiVersionCheck"]
     return Server(command, port, folder, env=os.environ | {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{KEY}"})

@@ -10,6 +10,7 @@ import msgspec
 from statecar import text
 from statecar.components.definitions.model import Definition, Problem, SecretSource
 from statecar.errors import Misconfigured
+from statecar.stores import catalog
 from statecar.text import quote
 
 STATECAR_TYPE = "state.statecar"
@@ -152,12 +153,17 @@ def define(manifest: Mapping[str, Any], secrets: Secrets, *, generation: int, re
         type=store_type or base.type,
         version=version,
         metadata=metadata,
+        spellings={} if catalog.is_built_in(store_type) else _spellings(component.spec),
         secret_names=secret_names,
         env_names=env_names,
         secret_source=secret_source and msgspec.structs.replace(secret_source, keys=keys),
         init_timeout=_init_timeout(component.spec.init_timeout) or base.init_timeout,
         problem=problem,
     )
+
+
+def _spellings(spec: _Spec) -> dict[str, str]:
+    return {item.name.strip().lower(): item.name.strip() for item in spec.metadata or ()}
 
 
 def _problem_with_store_type(

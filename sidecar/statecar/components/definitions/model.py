@@ -40,6 +40,8 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
     version: str = "v1"
     metadata: dict[str, str] = {}
     """Names are lower-cased. Placeholders such as `{appID}` are left for the sidecar to fill in."""
+    spellings: dict[str, str] = {}
+    """Each name as it was written, for a type that is not built in: a pluggable store may mind the case."""
     secret_names: dict[str, str] = {}
     """For each metadata item that refers to a secret, found or not, the secret's name; empty for `envRef`."""
     env_names: dict[str, str] = {}

@@ -60,7 +60,10 @@ async def _send_once(
         if changes:
             raise _Lost(f"the reply was lost: {error}") from None
         raise
-    if response.status == 429 or response.headers.get("x-ms-error-code") == "ServerBusy":
+    is_busy = response.headers.get("x-ms-error-code") == "ServerBusy"
+    if response.status == 503:  # Table Storage may give the code only in the body
+        is_busy = is_busy or b'"ServerBusy"' in await response.read()
+    if response.status == 429 or is_busy:
         response.release()
         raise Throttled("Azure is throttling this account's requests", asked_wait(response.headers))
     if changes and (response.status == 408 or response.status >= 500):

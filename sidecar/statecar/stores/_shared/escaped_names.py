@@ -40,6 +40,10 @@ class Names:
             )
         return name
 
+    def escaped_start(self, prefix: str) -> str:
+        """What the escaped names of the keys with this prefix start with."""
+        return _escape(prefix)
+
     def key(self, name: str) -> str | None:
         """The key that has this name, if any has."""
         key = _unescape(name) if name.startswith(_MARK) else name
