@@ -55,6 +55,8 @@ def test_status_keeps_the_transition_time_and_others_conditions():
 
 def test_only_sidecars_can_judge_a_pluggable_store():
     definition = msgspec.structs.replace(WANTED.definition, type="state.ledger")
-    entry = Entry(msgspec.structs.replace(WANTED, definition=definition), Problem("UnknownType", "use another"))
+    entry = Entry(
+        msgspec.structs.replace(WANTED, definition=definition), Problem("UnknownType", "use another")
+    )
     assert compute_status(entry, {}, [])[0].ready == "Unknown"
     assert compute_status(entry, {"orders": 1}, [])[0].reason == "Loading"

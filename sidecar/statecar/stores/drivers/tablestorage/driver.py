@@ -9,20 +9,33 @@ from datetime import datetime
 from typing import Any
 
 from azure.core import MatchConditions
-from azure.core.credentials import AzureNamedKeyCredential
-from azure.core.exceptions import ClientAuthenticationError, HttpResponseError, ResourceExistsError
+from azure.core.credentials import AccessToken, AzureNamedKeyCredential
+from azure.core.credentials_async import AsyncTokenCredential
+from azure.core.exceptions import HttpResponseError, ResourceExistsError
 from azure.data.tables import UpdateMode
 from azure.data.tables.aio import TableClient
 
-from statecar.errors import BadRequest, Conflict, Misconfigured, Unavailable
+from statecar.errors import BadRequest, Conflict, Misconfigured
 from statecar.stores._shared import azure
 from statecar.stores.base import Driver, KeyPage, Read, Record, Write
 from statecar.stores.drivers.tablestorage import TableSettings, layout
 
+_TITLE = "Azure Table Storage"
 _LARGEST_PAGE = 1000
 _NO_TABLE = "the table does not exist: create it, or check tableName"
 _ABSENT = ("ResourceNotFound", "EntityNotFound")
 _ETAG_FAILED = (*_ABSENT, "UpdateConditionNotSatisfied", "ConditionNotMet")
+
+
+class _Entra:
+    """Translates a failure to sign in at once. The client would take Entra ID's reply for the table's."""
+
+    def __init__(self, credential: AsyncTokenCredential) -> None:
+        self._credential = credential
+
+    async def get_token(self, *scopes: str, **options: Any) -> AccessToken:
+        with azure.translated(_TITLE, writes=False):
+            return await self._credential.get_token(*scopes, **options)
 
 
 class TableDriver(Driver[TableSettings]):
@@ -35,12 +48,15 @@ class TableDriver(Driver[TableSettings]):
 
     async def open(self) -> None:
         settings = self.settings
+        credential: Any = (
+            AzureNamedKeyCredential(settings.account, settings.key)
+            if settings.key
+            else _Entra(await azure.entra_credential(settings, self._stack))
+        )
         self._table = TableClient(
             settings.url,
             settings.table,
-            credential=AzureNamedKeyCredential(settings.account, settings.key)
-            if settings.key
-            else await azure.entra_credential(settings, self._stack),
+            credential=credential,
             transport=await azure.transport(self._stack),
             retry_total=0,
         )
@@ -83,10 +99,7 @@ class TableDriver(Driver[TableSettings]):
             await self._table.delete_entity(
                 self._rows.of(write.key), raw_response_hook=replies.append, **_condition(write)
             )
-            # The client calls any 404 a success, even the identity endpoint's.
-            if not replies:
-                raise Unavailable("Azure Table Storage: the identity endpoint gave no token")
-            if (reply := replies[-1].http_response).status_code == 404:
+            if (reply := replies[-1].http_response).status_code == 404:  # the client calls that a success
                 raise HttpResponseError(response=reply)
 
     async def scan(self, prefix: str, cursor: str | None, limit: int, strong: bool) -> KeyPage:
@@ -119,12 +132,10 @@ class TableDriver(Driver[TableSettings]):
 @contextmanager
 def _translated(write: Write | None = None) -> Iterator[None]:
     """Also swallows the absence of a row, where a read or a plain delete met it."""
-    with azure.translated("Azure Table Storage", writes=write is not None):
+    with azure.translated(_TITLE, writes=write is not None):
         try:
             yield
         except HttpResponseError as error:
-            if isinstance(cause := error.__cause__, ClientAuthenticationError):
-                raise cause from cause.__cause__  # the client takes Entra ID's reply for the table's
             code = _error_code(error)
             if code == "TableNotFound":
                 raise Misconfigured(_NO_TABLE) from None
