@@ -5,7 +5,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Leave the CRDs and dapr.io/enabled to a Dapr in the same cluster.
+# Leave the CRDs and dapr.io/enabled to a Dapr in the same cluster. A pod with both switches gets both sidecars.
 besideDapr: false
 # Serve only these namespaces, which must exist. Empty means all.
 namespaces: []

@@ -8,8 +8,11 @@ Key = tuple[str, str]
 """A namespace and a name."""
 
 OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
-SIDECAR = "daprd"
+DAPRD = "daprd"
+"""The container of Dapr's sidecar. Statecar takes that name when it runs alone."""
+SIDECAR_BEHIND_DAPR = "statecar"
 INJECTED_LABEL = "statecar.io/injected"
+BEHIND_DAPR_LABEL = "statecar.io/behind-dapr"
 OPERATOR_SELECTOR = "app.kubernetes.io/name=statecar-operator"
 CONFIG_VARIABLE = "STATECAR_CONFIG"
 AUDIENCE = "statecar.io/operator"

@@ -42,6 +42,11 @@ def redis_spec(host="redis:6379", secret="redis", key="password", **more):
     return {"type": "state.redis", "version": "v1", "metadata": [*items, password]}
 
 
+def behind_daprd(spec):
+    items = [{"name": "storeType", "value": spec["type"]}, *spec["metadata"]]
+    return spec | {"type": "state.statecar", "metadata": items}
+
+
 def component(name, spec, **more):
     return {
         "apiVersion": "dapr.io/v1alpha1",
@@ -74,8 +79,9 @@ class App:
     def load(self):
         return eventually(lambda: self._relay("load", {"any": 1}), f"{self.name} answering")
 
-    def call(self, method, route, body=None):
-        return tuple(eventually(lambda: self._relay("call", [method, route, body]), f"{self.name} answering"))
+    def call(self, method, route, body=None, to="DAPR_HTTP_PORT"):
+        call = [method, route, body, to]
+        return tuple(eventually(lambda: self._relay("call", call), f"{self.name} answering"))
 
     def save(self, key, value, store="statestore"):
         return self.call("POST", f"/v1.0/state/{store}", [{"key": key, "value": value}])[0]
@@ -86,6 +92,11 @@ class App:
     def restarts(self):
         found = self._shop.cluster.find("pods", self._shop.namespace, self.name)
         return found["status"]["initContainerStatuses"][0]["restartCount"]
+
+    def restart_counts(self):
+        status = self._shop.cluster.find("pods", self._shop.namespace, self.name)["status"]
+        containers = (*status["initContainerStatuses"], *status["containerStatuses"])
+        return {each["name"]: each["restartCount"] for each in containers}
 
     def restart_sidecar(self):
         before = self.restarts()

@@ -11,8 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 load = {"calls": 0, "failures": []}
 
 
-def sidecar(method, path, body=None):
-    connection = http.client.HTTPConnection("localhost", int(os.environ["DAPR_HTTP_PORT"]), timeout=30)
+def sidecar(method, path, body=None, port_variable="DAPR_HTTP_PORT"):
+    connection = http.client.HTTPConnection("localhost", int(os.environ[port_variable]), timeout=30)
     try:
         connection.request(method, path, body and json.dumps(body), {"Content-Type": "application/json"})
         reply = connection.getresponse()

@@ -176,6 +176,14 @@ def test_a_bad_edit_leaves_old_and_new_pods_on_the_last_good_store(shop, apps):
     shop.cluster.delete("pods", shop.namespace, "late")
 
 
+def test_a_named_kubernetes_secret_store_is_followed(shop, apps):
+    shop.add("own", {"type": "secretstores.kubernetes", "version": "v1", "metadata": []})
+    shop.add("by-name", redis_spec(), auth={"secretStore": "own"})
+    shop.status("Serving", "by-name", serving=2)
+    for name in ("by-name", "own"):
+        shop.cluster.delete("components", shop.namespace, name)
+
+
 def test_no_secret_shows(shop, apps):
     texts = [
         shop.kubectl("get", "components,events,pods", "-o", "json").stdout,

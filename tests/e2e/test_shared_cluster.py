@@ -3,13 +3,23 @@
 import base64
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 import yaml
 
 from statecar_operator.tls import pki
-from tests.e2e.apps import EXAMPLE, Shop, component, pod, redis_spec, sidecar_of
-from tests.e2e.cluster import HOME, ROOT, eventually, helm, plugin, run
+from tests.e2e.apps import (
+    EXAMPLE,
+    NEVER_SCHEDULED,
+    Shop,
+    behind_daprd,
+    component,
+    pod,
+    redis_spec,
+    sidecar_of,
+)
+from tests.e2e.cluster import HOME, ROOT, eventually, failures, helm, plugin, run
 
 VALUES = {"namespaces": ["tenant", "short-lived"], "certificates": {"existingSecret": "own-tls"}}
 
@@ -107,6 +117,41 @@ def test_status_goes_to_events_and_the_plugin(shop, app):
     ]
     assert "status" not in shop.cluster.find("components", "tenant", "statestore")
     shop.cluster.delete("components", "tenant", "broken")
+
+
+def test_a_pod_with_both_switches_serves_its_daprd_from_first_to_last(shop):
+    shop.add("behind", behind_daprd(redis_spec()), scopes=["both", "forgotten"])
+    shop.add("down", behind_daprd(redis_spec(host="no-such-service:6379")), scopes=["both"])
+
+    def with_daprd(app_id, annotations, **spec):
+        body = pod(
+            app_id, annotations={"dapr.io/enabled": "true", "dapr.io/app-id": app_id} | annotations, **spec
+        )
+        [app] = body["spec"]["containers"]
+        code = (Path(__file__).parent / "daprd_stand_in.py").read_text()
+        daprd = app | {"name": "daprd", "command": ["python", "-c", code], "args": ["--app-id", app_id]}
+        daprd |= {"restartPolicy": "Always", "securityContext": app["securityContext"] | {"runAsUser": 1234}}
+        body["spec"]["initContainers"] = [daprd]
+        app["env"] = [{"name": "DAPR_HTTP_PORT", "value": "3500"}]
+        return body
+
+    [both] = shop.run(with_daprd("both", {"statecar.io/enabled": "true"}))
+    first = ("GET", "/v1.0/state/behind/first")
+    eventually(lambda: both.call(*first, to="STATECAR_HTTP_PORT") == (200, '"starting"'), "the first save")
+    assert list(both.restart_counts().items()) == [("statecar", 0), ("daprd", 0), ("app", 0)]
+
+    shop.cluster.create("pods", "tenant", with_daprd("forgotten", {}, schedulingGates=NEVER_SCHEDULED))
+    down, forgotten = failures("tenant")
+    assert down.startswith("tenant/down is not Ready")
+    assert "the app forgotten is in the scope of behind" in forgotten
+    assert "behind daprd" in run("kubectl", "statecar", "status", "-n", "tenant").stdout
+
+    for name in ("both", "forgotten"):
+        shop.cluster.delete("pods", "tenant", name)
+    eventually(lambda: not shop.cluster.find("pods", "tenant", "both"), "the pod ending")
+    assert shop.redis("HGET", "both||last", "data") == '"stopping"'
+    for name in ("behind", "down"):
+        shop.cluster.delete("components", "tenant", name)
 
 
 def test_a_certificate_from_another_ca_takes_over_without_a_gap(shop, app):

@@ -2,6 +2,9 @@
 
 import asyncio
 import base64
+import copy
+
+import msgspec
 
 from statecar_operator.config import Config, SidecarDefaults
 
@@ -10,6 +13,7 @@ CONFIG = Config(
     namespace="statecar-system",
     sidecar=SidecarDefaults(image="registry.example.com/statecar:1"),
 )
+BESIDE_DAPR = msgspec.structs.replace(CONFIG, beside_dapr=True)
 TRUST = "(CA certificates)"
 
 
@@ -27,6 +31,32 @@ def annotated_pod(more=None, **spec):
         "metadata": {"generateName": "orders-", "annotations": annotations},
         "spec": {"containers": [{"name": "app", "image": "orders:1"}], **spec},
     }
+
+
+def pod_with_both(more=None, **spec):
+    return annotated_pod({"statecar.io/enabled": "true"} | (more or {}), **spec)
+
+
+def with_daprd(pod, *, native=False):
+    """What Dapr's injector does to a pod, as far as Statecar's depends on it."""
+    pod = copy.deepcopy(pod)
+    spec, annotations = pod["spec"], pod["metadata"]["annotations"]
+    daprd = {"name": "daprd", "args": ["/daprd", "--app-id", annotations["dapr.io/app-id"]]}
+    names = annotations.get("dapr.io/pluggable-components", "").split(",")
+    if components := [container for container in spec["containers"] if container["name"] in names]:
+        volume = "dapr-components-unix-domain-socket"
+        folder = annotations.get(
+            "dapr.io/pluggable-components-sockets-folder", "/tmp/dapr-components-sockets"
+        )
+        spec.setdefault("volumes", []).append({"name": volume, "emptyDir": {}})
+        for container in (daprd, *components):
+            if not container.get("volumeMounts"):
+                container["volumeMounts"] = [{"name": volume, "mountPath": folder}]
+                container.setdefault("env", []).append(
+                    {"name": "DAPR_COMPONENT_SOCKETS_FOLDER", "value": folder}
+                )
+    spec.setdefault("initContainers" if native else "containers", []).append(daprd)
+    return pod
 
 
 def redis_component(name="statestore", host="redis:6379", secret="redis", **top_level):

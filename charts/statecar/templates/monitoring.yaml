@@ -22,9 +22,13 @@ metadata:
 spec:
   namespaceSelector: {{ empty .Values.namespaces | ternary (dict "any" true) (dict "matchNames" .Values.namespaces) | toJson }}
   selector:
-    matchLabels: {statecar.io/injected: "true", dapr.io/metrics-enabled: "true"}
+    matchLabels: {statecar.io/injected: "true"}
   podMetricsEndpoints:
     - port: dapr-metrics
+      # Behind daprd, that port is daprd's.
+      relabelings:
+        - {action: drop, sourceLabels: [__meta_kubernetes_pod_label_statecar_io_behind_dapr], regex: "true"}
+    - port: state-metrics
 {{- end }}
 {{- if .Values.grafanaDashboard.enabled }}
 ---

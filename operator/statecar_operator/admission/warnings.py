@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 
+from statecar.components.definitions.component import is_for_statecar
 from statecar.components.definitions.configuration import parse_configuration
 from statecar.components.definitions.model import Problem
 from statecar.components.lint.manifest import check_applied
 from statecar.errors import Misconfigured
 from statecar_operator.components.directory import Directory
 from statecar_operator.components.fields import last_applied, normalized
-from statecar_operator.injection.pod import configuration_name, injected_app_id
+from statecar_operator.injection.containers import daprd_in
+from statecar_operator.injection.pod import configuration_name, injected_app_id, is_behind_dapr
 from statecar_operator.names import Manifest
 from statecar_operator.status.lost_stores import running_apps, warnings_of_loss
 from statecar_operator.streams.summary import SidecarSummary
@@ -29,13 +31,24 @@ class Warnings:
             warnings += check_applied(last_applied(after), beside_dapr=self._beside_dapr)
         if (manifest := after or before) and manifest["kind"] == "Component":
             entry = self._directory.entry((namespace, manifest["metadata"].get("name", "")))
-            warnings += warnings_of_loss(before, after, running_apps(self._summaries())[namespace], entry)
+            running = running_apps(self._summaries())[namespace]
+            warnings += warnings_of_loss(before, after, running, entry)
+            if self._beside_dapr and after and is_for_statecar(after):
+                warnings += _warnings_of_missing_statecar(before, after, running)
         return warnings
 
     def on_pod(self, namespace: str, pod: Manifest) -> list[str]:
         name = configuration_name(pod) if injected_app_id(pod) else None
         problem = self.configuration_problem(namespace, name, enforced=True)
-        return [problem.message] if problem else []
+        if not is_behind_dapr(pod):
+            return [problem.message] if problem else []
+        warnings = [f"Statecar's own ports will refuse calls: {problem.message}"] if problem else []
+        if not daprd_in(pod["spec"]):
+            warnings.append(
+                "Dapr's injector has added no daprd so far: it skips a pod while it is down, "
+                "and one whose creator is not in its allowedServiceAccounts"
+            )
+        return warnings
 
     def configuration_problem(self, namespace: str, name: str | None, *, enforced: bool) -> Problem | None:
         if not name:
@@ -51,3 +64,17 @@ class Warnings:
         except Misconfigured as error:
             return Problem(error.cause, f"the Configuration {name}: {error}")
         return None
+
+
+def _warnings_of_missing_statecar(before: Manifest | None, after: Manifest, running: set[str]) -> list[str]:
+    """Only for the apps that this edit reaches. The operator does not see pods that have just daprd."""
+    reached = (before.get("scopes") or None) if before and is_for_statecar(before) else []
+    if reached is None:
+        return []
+    fix = 'roll out statecar.io/enabled: "true" first'
+    if not (scopes := after.get("scopes")):
+        return [f"with no scopes, any daprd in this namespace that has no Statecar behind it exits: {fix}"]
+    return [
+        f"the app {app_id} has no Statecar running, and a daprd without one exits on this Component: {fix}"
+        for app_id in sorted({*scopes} - {*reached, *running})
+    ]

@@ -15,7 +15,7 @@ T = TypeVar("T")
 OURS = "statecar.io/"
 DAPRS = "dapr.io/"
 
-# Dapr's names for calls to the app, actors, the control plane, debugging and pluggable components.
+# Dapr's names for calls to the app, actors, the control plane, debugging and adding containers.
 INERT = frozenset(
     {
         *("app-protocol", "app-ssl", "app-token-secret", "app-max-concurrency", "disable-init-endpoints"),
@@ -24,12 +24,22 @@ INERT = frozenset(
         *("placement-host-address", "scheduler-host-address", "actors-disseminate-timeout"),
         *("internal-grpc-port", "sentry-request-jwt-audiences", "sidecar-svc-annotations"),
         *("enable-profiling", "enable-debug", "debug-port", "disable-builtin-k8s-secret-store"),
-        *("pluggable-components", "pluggable-components-sockets-folder"),
         *("component-container", "inject-pluggable-components"),
     }
 )
 # Without one of these a pod would start, and keep its keys elsewhere or guard them less.
 _GUARDS = ("app-id", "config", "api-token-secret", "unix-domain-socket-path", "env", "env-from-secret")
+# Behind daprd, the names that speak of the app, its Components or its guards. The rest are daprd's own.
+SHARED_WITH_DAPRD = frozenset(
+    {
+        *("enabled", "app-id", "config", "api-token-secret", "max-body-size", "http-max-request-size"),
+        *("env", "env-from-secret", "volume-mounts", "volume-mounts-rw"),
+        *("log-level", "log-as-json", "enable-metrics"),
+        *("pluggable-components", "pluggable-components-sockets-folder"),
+    }
+)
+# Of those, the ones that Statecar cannot do without. Dapr gives a pod with a bad one no working daprd.
+_NEEDED_BEHIND_DAPRD = ("app-id", "config", "api-token-secret")
 _OTHER_WORDS = {
     "inject": "enabled",
     "injection": "enabled",
@@ -52,8 +62,10 @@ class BadPod(Exception):
 
 
 class Annotations:
-    def __init__(self, written: Mapping[str, str]) -> None:
+    def __init__(self, written: Mapping[str, str], *, behind_dapr: bool = False) -> None:
+        self.behind_dapr = behind_dapr
         self._written = written
+        self._skipped: dict[str, None] = {}
         self._known: set[str] = {"enabled"}
 
     def switch(self, *, beside_dapr: bool) -> str:
@@ -78,18 +90,35 @@ class Annotations:
         return False
 
     def spelling(self, name: str) -> str:
-        return DAPRS + name if DAPRS + name in self._written and not self._text(OURS + name) else OURS + name
+        counts = DAPRS + name in self._written and (name in SHARED_WITH_DAPRD or not self.behind_dapr)
+        return DAPRS + name if counts and not self._text(OURS + name) else OURS + name
 
     def get(self, name: str, parse: Callable[[str], T]) -> T | None:
         """An empty annotation, as charts often render, counts as none."""
         self._known.add(name)
         written = self.spelling(name)
-        return self._parse(written, parse) if self._text(written) else None
+        try:
+            return self._parse(written, parse) if self._text(written) else None
+        except BadPod as error:
+            self.refuse(name, str(error))
+            return None
+
+    def of_daprd(self, name: str) -> str:
+        """What daprd goes by, in a pod that has both sidecars."""
+        return self._text(DAPRS + name) if self.behind_dapr else ""
+
+    def refuse(self, name: str, message: str) -> None:
+        """Raises `BadPod`, unless the annotation was written for daprd: then the caller skips the value."""
+        if not self.behind_dapr or self.spelling(name).startswith(OURS) or name in _NEEDED_BEHIND_DAPRD:
+            raise BadPod(message) from None
+        self._skipped[f"left to daprd, and not applied to Statecar: {message}"] = None
 
     def unread(self) -> list[str]:
         """Warnings for unused annotations. Raises `BadPod` for a typo that is unsafe to ignore."""
-        ignored = []
+        ignored = list(self._skipped)
         for written, prefix, name in self._mentions():
+            if self.behind_dapr and prefix == DAPRS:
+                continue
             if (written == prefix + name and name in self._known) or not self._text(written):
                 continue
             guard = _meant(name, _GUARDS)

@@ -5,9 +5,26 @@ import copy
 from statecar import text
 from statecar.components.sources import wire
 from statecar_operator.config import Config
-from statecar_operator.injection import sidecar
-from statecar_operator.injection.annotations import Annotations, BadPod
-from statecar_operator.names import INJECTED_LABEL, SIDECAR, Manifest
+from statecar_operator.injection import pluggable, sidecar
+from statecar_operator.injection.annotations import DAPRS, OURS, Annotations, BadPod
+from statecar_operator.injection.containers import (
+    add_missing,
+    add_variables,
+    all_containers,
+    daprd_in,
+    flag_of,
+    listed,
+    mount_at,
+    name_of,
+    statecar_in,
+)
+from statecar_operator.names import (
+    BEHIND_DAPR_LABEL,
+    DAPRD,
+    INJECTED_LABEL,
+    SIDECAR_BEHIND_DAPR,
+    Manifest,
+)
 
 _MESH_PROXIES = {"istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane"}
 _MESH_CONTAINERS = _MESH_PROXIES | {
@@ -22,83 +39,104 @@ _MESH_CONTAINERS = _MESH_PROXIES | {
 
 
 def opted_in(pod: Manifest, *, beside_dapr: bool) -> bool:
-    return text.is_true(_annotations(pod).switch(beside_dapr=beside_dapr))
+    return text.is_true(Annotations(_written(pod)).switch(beside_dapr=beside_dapr))
 
 
 def injected_app_id(pod: Manifest) -> str | None:
-    container = _injected_container(pod)
-    return _flag(container, "app-id") if container else None
+    container = statecar_in(pod["spec"])
+    return flag_of(container, "app-id") if container else None
+
+
+def is_behind_dapr(pod: Manifest) -> bool:
+    """Whether the pod has a Statecar that serves daprd, even if daprd itself is missing."""
+    return name_of(statecar_in(pod["spec"]) or {}) == SIDECAR_BEHIND_DAPR
 
 
 def configuration_name(pod: Manifest) -> str | None:
     """The flag comes first: unlike an annotation, it cannot be edited while the pod runs."""
-    return _flag(_injected_container(pod) or {}, "config") or _annotations(pod).get("config", str)
+    flag = flag_of(statecar_in(pod["spec"]) or {}, "config")
+    return flag or Annotations(_written(pod)).get("config", str)
 
 
 def inject(pod: Manifest, config: Config, trust: str) -> tuple[Manifest, list[str]]:
     """The new pod, and warnings for whoever created it. Raises `BadPod`."""
-    if not _annotations(pod).enabled(pod["metadata"].get("labels") or {}, beside_dapr=config.beside_dapr):
+    labels = pod["metadata"].get("labels") or {}
+    if not Annotations(_written(pod)).enabled(labels, beside_dapr=config.beside_dapr):
         return pod, []
     pod = copy.deepcopy(pod)
     spec = pod["spec"]
+    container = statecar_in(spec)
+    behind_dapr = is_behind_dapr(pod) if container else _asks_for_both(pod, config)
+    given = Annotations(_written(pod), behind_dapr=behind_dapr)
     warnings: list[str] = []
-    if not (container := _injected_container(pod)):
-        if any(_name(other) == SIDECAR for other in (*_listed(spec, "initContainers"), *spec["containers"])):
+    is_new = container is None
+    if container is None:
+        if daprd_in(spec) and not behind_dapr:
             return pod, [
-                f"no sidecar was added, as the pod has a container named {SIDECAR}; "
-                "if Dapr injected it, remove the annotation dapr.io/enabled"
+                f"no sidecar was added, as the pod has a container named {DAPRD}; to run Statecar behind "
+                'it, set both dapr.io/enabled and statecar.io/enabled to "true"'
             ]
-        container, warnings = _add_sidecar(pod, config, trust)
+        container, warnings = _add_sidecar(pod, given, config, trust)
 
     # The rest also runs for a copy of an injected pod, and when other webhooks have changed the pod since.
     for variable in container["env"]:
         if variable["name"] == wire.CA_VARIABLE:
             variable["value"] = trust
-    _introduce(pod, container)
-    _wait_for_mesh(spec, container)
-    if any(_name(other) in _MESH_PROXIES for other in spec["containers"]):
+    _introduce(pod, container, behind_dapr=behind_dapr)
+    pluggable.share_sockets(spec, container, given)
+    _order(spec, container, after={*_MESH_CONTAINERS, *pluggable.component_names(given)})
+    if any(name_of(other) in _MESH_PROXIES for other in spec["containers"]):
         # That proxy starts after every init container, and the operator cannot be reached without it.
-        container.pop("startupProbe", None)
+        sidecar.start_without_stores(container, behind_dapr=behind_dapr)
         warnings.append(
             "the mesh's proxy is not a native sidecar, so the app may start before its stores are open"
         )
-    return pod, warnings
+    return pod, [*(given.unread() if is_new else ()), *warnings]
 
 
-def _add_sidecar(pod: Manifest, config: Config, trust: str) -> tuple[Manifest, list[str]]:
+def _asks_for_both(pod: Manifest, config: Config) -> bool:
+    """Dapr's injector takes only `true`. Where there is no Dapr, its switch asks for Statecar alone."""
+    has_dapr = config.beside_dapr or daprd_in(pod["spec"]) is not None
+    asks_dapr = _written(pod).get(DAPRS + "enabled", "").lower() == "true"
+    return has_dapr and asks_dapr and opted_in(pod, beside_dapr=True)
+
+
+def _add_sidecar(pod: Manifest, given: Annotations, config: Config, trust: str) -> tuple[Manifest, list[str]]:
     spec = pod["spec"]
-    given = _annotations(pod)
     _refuse_where_it_cannot_run(spec, given)
     built = sidecar.build(pod, given, config, trust)
-    warnings = given.unread()
+    warnings = []
     dns_policy = "ClusterFirstWithHostNet" if spec.get("hostNetwork") else "ClusterFirst"
     if spec.get("dnsPolicy", "ClusterFirst") not in (dns_policy, "ClusterFirstWithHostNet", "None"):
         warnings.append(f"the sidecar finds the operator by the cluster's DNS: set dnsPolicy: {dns_policy}")
-    for app in spec["containers"]:
+    if not given.behind_dapr:  # Dapr may yet add them
+        warnings += [
+            f"{given.spelling('pluggable-components')} names {text.quote(name)}, which is no container here"
+            for name in pluggable.component_names(given)
+            if name not in map(name_of, all_containers(spec))
+        ]
+    for app in _apps(spec):
         declared = {
-            port.get("containerPort") for port in _listed(app, "ports") if port.get("protocol") != "UDP"
+            port.get("containerPort") for port in listed(app, "ports") if port.get("protocol") != "UDP"
         }
         for name, port in built.ports.items():
             if port in declared:
                 fix = (
                     f"set {given.spelling(f'{name}-port')}" if name in ("grpc", "metrics") else "move the app"
                 )
-                warnings.append(f"the sidecar listens on port {port}: if {_name(app)} does too, {fix}")
+                warnings.append(f"the sidecar listens on port {port}: if {name_of(app)} does too, {fix}")
         if built.socket_folder:
-            if any(
-                mount["mountPath"].rstrip("/") == built.socket_folder
-                for mount in _listed(app, "volumeMounts")
-            ):
+            if mount_at(app, built.socket_folder):
                 raise BadPod(
-                    f"{_name(app)} already mounts a volume at {built.socket_folder}: "
+                    f"{name_of(app)} already mounts a volume at {built.socket_folder}: "
                     f"set {given.spelling('unix-domain-socket-path')} to another folder"
                 )
-            _add_missing(
+            add_missing(
                 app, "volumeMounts", [{"name": sidecar.SOCKET_VOLUME, "mountPath": built.socket_folder}]
             )
-    spec["initContainers"] = [built.container, *_listed(spec, "initContainers")]
-    _add_missing(spec, "volumes", built.volumes)
-    _add_missing(spec, "imagePullSecrets", config.sidecar.image_pull_secrets)
+    spec["initContainers"] = [built.container, *listed(spec, "initContainers")]
+    add_missing(spec, "volumes", built.volumes)
+    add_missing(spec, "imagePullSecrets", config.sidecar.image_pull_secrets)
     return built.container, warnings
 
 
@@ -111,60 +149,49 @@ def _refuse_where_it_cannot_run(spec: Manifest, given: Annotations) -> None:
             "with hostNetwork, every process on the node could read this app's state at localhost: "
             f"add the annotation {given.spelling('api-token-secret')}"
         )
+    if given.behind_dapr and SIDECAR_BEHIND_DAPR in map(name_of, all_containers(spec)):
+        raise BadPod(
+            f"rename the container {SIDECAR_BEHIND_DAPR}, or remove the annotation {OURS}enabled: "
+            "behind daprd the sidecar has that name"
+        )
 
 
-def _introduce(pod: Manifest, container: Manifest) -> None:
-    """Dapr's labels, and the variables by which its SDKs find the sidecar."""
-    pod["metadata"]["labels"] = (pod["metadata"].get("labels") or {}) | {
-        INJECTED_LABEL: "true",
-        "dapr.io/sidecar-injected": "true",
-        "dapr.io/app-id": _flag(container, "app-id"),
-        "dapr.io/metrics-enabled": _flag(container, "enable-metrics"),
-    }
-    variables = {
-        "DAPR_HTTP_PORT": _flag(container, "dapr-http-port"),
-        "DAPR_GRPC_PORT": _flag(container, "dapr-grpc-port"),
-        "APP_PROTOCOL": "http",
-    }
-    for app in pod["spec"]["containers"]:
-        _add_missing(app, "env", [{"name": name, "value": value} for name, value in variables.items()])
+def _introduce(pod: Manifest, container: Manifest, *, behind_dapr: bool) -> None:
+    """Labels, and the variables by which apps find the sidecar. Behind daprd, Dapr's are left to Dapr."""
+    http_port, grpc_port = flag_of(container, "dapr-http-port"), flag_of(container, "dapr-grpc-port")
+    labels = {INJECTED_LABEL: "true"}
+    variables = {}
+    if behind_dapr:
+        labels[BEHIND_DAPR_LABEL] = "true"
+    else:
+        labels |= {
+            "dapr.io/sidecar-injected": "true",
+            "dapr.io/app-id": flag_of(container, "app-id"),
+            "dapr.io/metrics-enabled": flag_of(container, "enable-metrics"),
+        }
+        variables = {"DAPR_HTTP_PORT": http_port, "DAPR_GRPC_PORT": grpc_port, "APP_PROTOCOL": "http"}
+    pod["metadata"]["labels"] = (pod["metadata"].get("labels") or {}) | labels
+    for app in _apps(pod["spec"]):
+        add_variables(app, variables | {"STATECAR_HTTP_PORT": http_port, "STATECAR_GRPC_PORT": grpc_port})
 
 
-def _wait_for_mesh(spec: Manifest, container: Manifest) -> None:
+def _order(spec: Manifest, container: Manifest, *, after: set[str]) -> None:
+    """Native sidecars start in this order and stop in the reverse, so a native daprd goes after Statecar."""
     order = spec["initContainers"]
-    last = max((index for index, other in enumerate(order) if _name(other) in _MESH_CONTAINERS), default=-1)
-    if (position := order.index(container)) < last:
-        order.insert(last, order.pop(position))
+
+    def move(moved: Manifest, behind: int) -> None:
+        if moved in order and (position := order.index(moved)) < behind:
+            order.insert(behind, order.pop(position))
+
+    needed = after - {DAPRD}
+    move(container, max((index for index, other in enumerate(order) if name_of(other) in needed), default=-1))
+    if daprd := daprd_in(spec):
+        move(daprd, order.index(container))
 
 
-def _injected_container(pod: Manifest) -> Manifest | None:
-    for container in _listed(pod["spec"], "initContainers"):
-        variables = {variable["name"] for variable in _listed(container, "env")}
-        if _name(container) == SIDECAR and wire.ADDRESS_VARIABLE in variables:
-            return container
-    return None
+def _apps(spec: Manifest) -> list[Manifest]:
+    return [container for container in spec["containers"] if name_of(container) != DAPRD]
 
 
-def _annotations(pod: Manifest) -> Annotations:
-    return Annotations(pod["metadata"].get("annotations") or {})
-
-
-def _name(container: Manifest) -> str:
-    """A template may leave the name to its controller, as Knative's do."""
-    return container.get("name") or "the app"
-
-
-def _flag(container: Manifest, name: str) -> str:
-    """The last one counts, as it does for the sidecar."""
-    flags = dict(argument.partition("=")[::2] for argument in container.get("args") or ())
-    return str(flags.get(f"--{name}", ""))
-
-
-def _listed(parent: Manifest, field: str) -> list[Manifest]:
-    return parent.get(field) or []
-
-
-def _add_missing(parent: Manifest, field: str, items: list[Manifest]) -> None:
-    present = {item.get("name") for item in _listed(parent, field)}
-    if missing := [dict(item) for item in items if item["name"] not in present]:
-        parent[field] = [*_listed(parent, field), *missing]
+def _written(pod: Manifest) -> dict[str, str]:
+    return pod["metadata"].get("annotations") or {}

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 from statecar import text
 from statecar.components.sources import wire
+from statecar.process.config import BEHIND_DAPR_PORTS
 from statecar.process.listeners import socket_name
 from statecar_operator.config import Config
 from statecar_operator.injection import annotations as read
 from statecar_operator.injection.annotations import Annotations, BadPod
-from statecar_operator.names import AUDIENCE, SIDECAR, Manifest
+from statecar_operator.names import AUDIENCE, DAPRD, SIDECAR_BEHIND_DAPR, Manifest
 
-HTTP_PORT = 3500
-PUBLIC_PORT = 3501
 USER = 65532
 IDENTITY_VOLUME = "statecar-identity"
 SCRATCH_VOLUME = "statecar-scratch"
@@ -20,6 +19,8 @@ _FOLDER = "/var/run/statecar"
 _SOCKETS = f"{_FOLDER}/sockets"
 
 _PORT = read.whole_number(1, 65535)
+_DAPRS_PORTS = {"http": 3500, "public": 3501, "grpc": 50001, "metrics": 9090}
+_PORTS_BEHIND_DAPR = {name: getattr(BEHIND_DAPR_PORTS, name) for name in _DAPRS_PORTS}
 
 
 @dataclass(frozen=True)
@@ -34,17 +35,23 @@ class Sidecar:
 def build(pod: Manifest, given: Annotations, config: Config, trust: str) -> Sidecar:
     ports = _ports(given)
     socket_folder = given.get("unix-domain-socket-path", read.folder)
+    if socket_folder and socket_folder == given.of_daprd("unix-domain-socket-path").rstrip("/"):
+        raise BadPod(
+            f"daprd's sockets are in {socket_folder}: set {read.OURS}unix-domain-socket-path to another"
+        )
     volumes = _own_volumes(with_sockets=bool(socket_folder))
+    endpoint = _endpoint(pod, given, ports["http"], with_sockets=bool(socket_folder))
+    port_prefix = "state" if given.behind_dapr else "dapr"  # a port's name has at most 15 characters
     container = {
-        "name": SIDECAR,
+        "name": SIDECAR_BEHIND_DAPR if given.behind_dapr else DAPRD,
         "image": _image(given, config),
         "imagePullPolicy": config.sidecar.image_pull_policy,
         "restartPolicy": "Always",
         "command": ["statecar", "run"],
         "args": _arguments(pod, given, ports, with_sockets=bool(socket_folder)),
-        "env": _environment(given, config, trust, _endpoint(pod, given, with_sockets=bool(socket_folder))),
+        "env": _environment(given, config, trust, endpoint),
         "ports": [
-            {"name": f"dapr-{name}", "containerPort": port, "protocol": "TCP"}
+            {"name": f"{port_prefix}-{name}", "containerPort": port, "protocol": "TCP"}
             for name, port in ports.items()
             if name != "public"
         ],
@@ -54,22 +61,31 @@ def build(pod: Manifest, given: Annotations, config: Config, trust: str) -> Side
         "terminationMessagePolicy": "FallbackToLogsOnError",
         # Not /healthz: that waits for the app's port, and the app starts only after this probe.
         "startupProbe": {
-            "httpGet": {"path": "/v1.0/healthz/outbound", "port": PUBLIC_PORT},
+            "httpGet": {"path": "/v1.0/healthz/outbound", "port": ports["public"]},
             "periodSeconds": 1,
             "timeoutSeconds": 3,
             "failureThreshold": 600,
         },
         "readinessProbe": {
-            "httpGet": {"path": "/v1.0/healthz", "port": PUBLIC_PORT},
+            "httpGet": {"path": "/v1.0/healthz", "port": ports["public"]},
             **_probe_timing(given, "readiness", delay=0, timeout=3, period=2, threshold=5),
         },
         "livenessProbe": {
-            "tcpSocket": {"port": PUBLIC_PORT},
+            "tcpSocket": {"port": ports["public"]},
             **_probe_timing(given, "liveness", delay=180, timeout=3, period=10, threshold=5),
         },
     }
     given.get("enable-native-sidecar", text.boolean)  # always native
     return Sidecar(container, volumes, ports, socket_folder)
+
+
+def start_without_stores(container: Manifest, *, behind_dapr: bool) -> None:
+    """daprd still waits for the socket, which is bound before any port."""
+    probe = container.pop("startupProbe", None)
+    if probe and behind_dapr:
+        if "httpGet" in probe:
+            probe["tcpSocket"] = {"port": probe.pop("httpGet")["port"]}
+        container["startupProbe"] = probe
 
 
 def _image(given: Annotations, config: Config) -> str:
@@ -79,11 +95,9 @@ def _image(given: Annotations, config: Config) -> str:
 
 
 def _ports(given: Annotations) -> dict[str, int]:
-    ports = {"http": HTTP_PORT, "public": PUBLIC_PORT}
-    wanted = {
-        "grpc": given.get("grpc-port", _PORT) or 50001,
-        "metrics": given.get("metrics-port", _PORT) or 9090,
-    }
+    defaults = _PORTS_BEHIND_DAPR if given.behind_dapr else _DAPRS_PORTS
+    ports = {name: defaults[name] for name in ("http", "public")}
+    wanted = {name: given.get(f"{name}-port", _PORT) or defaults[name] for name in ("grpc", "metrics")}
     if given.get("enable-metrics", text.boolean) is False:
         del wanted["metrics"]
     for name, port in wanted.items():
@@ -92,10 +106,31 @@ def _ports(given: Annotations) -> dict[str, int]:
                 f"{port} is the sidecar's {holder}-port: set {given.spelling(f'{name}-port')} to another"
             )
         ports[name] = port
+    if given.behind_dapr:
+        _refuse_daprds_ports(ports, given)
     return ports
 
 
+def _refuse_daprds_ports(ports: dict[str, int], given: Annotations) -> None:
+    defaults = _DAPRS_PORTS | {"internal-grpc": 50002, "app": 0, "debug": 0}
+    for holder, default in defaults.items():
+        taken = given.of_daprd(f"{holder}-port") or str(default)
+        for name, port in ports.items():
+            if str(port) == taken:
+                moved = f"{read.OURS}{name}" if name in ("grpc", "metrics") else f"{read.DAPRS}{holder}"
+                raise BadPod(
+                    f"{port} is Statecar's {name}-port and Dapr's {holder}-port: set {moved}-port to another"
+                )
+
+
 def _app_id(pod: Manifest, given: Annotations) -> str:
+    if given.behind_dapr:
+        daprds = given.of_daprd("app-id") or pod["metadata"].get("name", "")
+        if not daprds or given.get("app-id", read.app_id) not in (None, daprds):
+            raise BadPod(
+                f"set {read.DAPRS}app-id, and no other id in {read.OURS}app-id: "
+                "daprd stores the app's keys under its own id, so Statecar must have the same"
+            )
     if app_id := given.get("app-id", read.app_id):
         return app_id
     try:
@@ -121,6 +156,7 @@ def _arguments(pod: Manifest, given: Annotations, ports: dict[str, int], *, with
     shutdown = given.get("graceful-shutdown-seconds", read.whole_number(-1))
     flags = {
         "mode": "kubernetes",
+        "behind-dapr": given.behind_dapr or None,
         "app-id": _app_id(pod, given),
         "app-port": app_port,
         "app-channel-address": given.get("app-channel-address", read.host),
@@ -147,14 +183,14 @@ def _arguments(pod: Manifest, given: Annotations, ports: dict[str, int], *, with
     ]
 
 
-def _endpoint(pod: Manifest, given: Annotations, *, with_sockets: bool) -> str | None:
-    """Where `kubectl exec -c daprd -- statecar get` finds the API, if not at 127.0.0.1."""
+def _endpoint(pod: Manifest, given: Annotations, port: int, *, with_sockets: bool) -> str | None:
+    """Where `statecar get` finds the API under `kubectl exec`, if not at 127.0.0.1:3500."""
     if with_sockets:
         return f"unix://{_SOCKETS}/{socket_name(_app_id(pod, given), 'http')}"
     listed = text.comma_list(given.get("sidecar-listen-addresses", read.addresses) or "")
     if not listed or {"127.0.0.1", "0.0.0.0", "localhost"}.intersection(listed):
-        return None
-    return "http://" + text.host_and_port((listed[0].strip("[]"), HTTP_PORT))
+        return f"http://127.0.0.1:{port}" if given.behind_dapr else None
+    return "http://" + text.host_and_port((listed[0].strip("[]"), port))
 
 
 def _environment(given: Annotations, config: Config, trust: str, endpoint: str | None) -> list[Manifest]:
@@ -173,10 +209,12 @@ def _environment(given: Annotations, config: Config, trust: str, endpoint: str |
     plain = given.get("env", read.variables) or {}
     from_secrets = given.get("env-from-secret", read.secret_variables) or {}
     for annotation, variables in (("env", plain), ("env-from-secret", from_secrets)):
-        if taken := sorted(variables.keys() & {*own, "DAPR_ENV_KEYS"}):
-            raise BadPod(
-                f"remove {taken[0]} from the annotation {given.spelling(annotation)}: Statecar sets it"
+        for taken in sorted(variables.keys() & {*own, "DAPR_ENV_KEYS"}):
+            given.refuse(
+                annotation,
+                f"remove {taken} from the annotation {given.spelling(annotation)}: Statecar sets it",
             )
+            del variables[taken]
     users: dict[str, Manifest] = {name: {"value": value} for name, value in plain.items()}
     users |= {name: {"valueFrom": {"secretKeyRef": reference}} for name, reference in from_secrets.items()}
     if users:
@@ -252,10 +290,18 @@ def _mounts(pod: Manifest, given: Annotations, own: list[Manifest]) -> list[Mani
         for volume, folder in given.get(annotation, read.mounts) or ():
             source = f"the annotation {given.spelling(annotation)}"
             if volume not in volumes:
-                raise BadPod(f"{source} names the volume {text.quote(volume)}: add it to the pod's volumes")
-            if any(mount["mountPath"] == folder for mount in mounts):
-                raise BadPod(f"{source} mounts a second volume at {text.quote(folder)}: choose another path")
-            mounts.append({"name": volume, "mountPath": folder, "readOnly": annotation == "volume-mounts"})
+                given.refuse(
+                    annotation, f"{source} names the volume {text.quote(volume)}: add it to the pod's volumes"
+                )
+            elif any(mount["mountPath"] == folder for mount in mounts):
+                given.refuse(
+                    annotation,
+                    f"{source} mounts a second volume at {text.quote(folder)}: choose another path",
+                )
+            else:
+                mounts.append(
+                    {"name": volume, "mountPath": folder, "readOnly": annotation == "volume-mounts"}
+                )
     return mounts
 
 

@@ -1,6 +1,7 @@
 """`kubectl statecar check`: walks an install from CRDs to pods, and names the fix for each failure."""
 
 import base64
+import functools
 import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
@@ -8,11 +9,14 @@ from typing import Literal
 
 import msgspec
 
+from statecar_operator.injection.containers import daprd_in
 from statecar_operator.injection.pod import injected_app_id, opted_in
 from statecar_operator.kube.client import ApiError, path
 from statecar_operator.names import (
+    DAPRD,
     OPERATOR_SELECTOR,
     RECORDS,
+    SIDECAR_BEHIND_DAPR,
     STREAM_PORT,
     WEBHOOKS,
     Manifest,
@@ -21,6 +25,8 @@ from statecar_operator.names import (
 )
 from statecar_operator.plugin import status
 from statecar_operator.plugin.cluster import Cluster, Install
+from statecar_operator.plugin.dapr_pods import is_running
+from statecar_operator.status.report import ComponentReport
 from statecar_operator.tls import pki
 
 Result = Literal["ok", "warning", "failed"]
@@ -90,6 +96,10 @@ class _Walk:
         self._reports, self._errors = status.replica_reports(cluster, install)
         self._logs = f"kubectl logs -n {config.namespace} -l {OPERATOR_SELECTOR}"
         self._bundles: list[bytes] = []
+
+    @functools.cached_property
+    def _seen(self) -> status.Status:
+        return status.gather(self._cluster, list(self._reports.values()), self._errors, "")
 
     def crds(self) -> Iterator[Outcome]:
         beside = self._config.beside_dapr
@@ -214,8 +224,8 @@ class _Walk:
         for component in components:
             name = f"{component.namespace}/{component.name}"
             if component.ready == "False":
-                # Beside Dapr, a Component that no Statecar sidecar uses may be right for Dapr.
-                daprs = self._config.beside_dapr and not component.sidecars
+                # Beside Dapr, a Component that no app reaches through Statecar may be right for Dapr.
+                daprs = self._config.beside_dapr and not self._is_used(component)
                 yield (
                     "warning" if daprs else "failed",
                     f"{name} is not Ready: {component.reason}",
@@ -226,6 +236,15 @@ class _Walk:
         if ready := sum(component.ready == "True" for component in components):
             yield "ok", f"{ready} of {len(components)} state Components are Ready", ""
 
+    def _is_used(self, component: ComponentReport) -> bool:
+        dapr = self._seen.dapr
+        return f"{component.namespace}/{component.name}" in dapr.components or any(
+            store.name == component.name
+            for pod in self._seen.pods
+            if pod.namespace == component.namespace and f"{pod.namespace}/{pod.name}" not in dapr.behind
+            for store in pod.stores
+        )
+
     def apps(self) -> Iterator[Outcome]:
         reports = self._reports.values()
         for loss in dict.fromkeys(loss for report in reports for loss in report.losses):
@@ -233,24 +252,37 @@ class _Walk:
         for pod in (pod for report in reports for pod in report.pods):
             if problem := pod.configuration_problem:
                 what = f"{pod.namespace}/{pod.name} of the app {pod.app_id}: {problem.reason}"
-                yield "failed", what, problem.message
+                is_behind = f"{pod.namespace}/{pod.name}" in self._seen.dapr.behind
+                if is_behind and problem.reason == "InvalidConfiguration":
+                    yield "warning", f"{what}, so Statecar serves only daprd", problem.message
+                else:
+                    yield "failed", what, problem.message
 
     def pods(self) -> Iterator[Outcome]:
         for pod in self._cluster.items(path("pods")):
             if _lacks_its_sidecar(pod, beside_dapr=self._config.beside_dapr):
                 namespace, name = key_of(pod)
-                fix = "restart it, with no container of its own named daprd"
+                fix = "restart it"
+                if daprd_in(pod["spec"]):
+                    fix += ', with both dapr.io/enabled and statecar.io/enabled "true" if it is to keep daprd'
                 if self._config.namespaces and namespace not in self._config.namespaces:
                     fix = f"add {namespace} to the chart's value `namespaces`, and restart the pod"
                 yield "failed", f"{namespace}/{name} opted in, but has no Statecar sidecar", fix
+        seen = self._seen
+        for fault in seen.dapr.faults:
+            yield "failed", fault.message, fault.fix
         if self._errors:
             return
-        seen = status.gather(self._cluster, list(self._reports.values()), [], "")
         for address in seen.disconnected:
             namespace, _, name = address.partition("/")
-            fix = f"unless it is just starting, see kubectl logs -n {namespace} {name} -c daprd"
-            yield "warning", f"{address} does not follow the operator", fix
-        yield "ok", f"{len(seen.pods)} sidecars follow the operator", ""
+            is_behind = address in seen.dapr.behind
+            logs = f"kubectl logs -n {namespace} {name} -c {SIDECAR_BEHIND_DAPR if is_behind else DAPRD}"
+            effect = ", and a new pod's daprd starts only once it does" if is_behind else ""
+            fix = f"unless it is just starting, see {logs}"
+            yield "warning", f"{address} does not follow the operator{effect}", fix
+        behind = sum(f"{pod.namespace}/{pod.name}" in seen.dapr.behind for pod in seen.pods)
+        of_those = f", {behind} of them behind daprd" if behind else ""
+        yield "ok", f"{len(seen.pods)} sidecars follow the operator{of_those}", ""
 
 
 def _has_manifest(crd: Manifest) -> bool:
@@ -258,7 +290,4 @@ def _has_manifest(crd: Manifest) -> bool:
 
 
 def _lacks_its_sidecar(pod: Manifest, *, beside_dapr: bool) -> bool:
-    running = (
-        pod["status"].get("phase") in ("Pending", "Running") and "deletionTimestamp" not in pod["metadata"]
-    )
-    return running and opted_in(pod, beside_dapr=beside_dapr) and not injected_app_id(pod)
+    return is_running(pod) and opted_in(pod, beside_dapr=beside_dapr) and not injected_app_id(pod)

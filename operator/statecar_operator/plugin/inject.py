@@ -9,7 +9,8 @@ import yaml
 
 from statecar_operator.config import Config
 from statecar_operator.injection.annotations import DAPRS, OURS, BadPod
-from statecar_operator.injection.pod import inject, injected_app_id, opted_in
+from statecar_operator.injection.containers import daprd_in
+from statecar_operator.injection.pod import inject, injected_app_id, is_behind_dapr, opted_in
 from statecar_operator.names import Manifest
 
 MAX_BYTES = 16 << 20
@@ -28,6 +29,7 @@ class _Named(msgspec.Struct):
 
 
 class _Mount(msgspec.Struct, rename="camel"):
+    name: str
     mount_path: str
 
 
@@ -184,6 +186,8 @@ def _inject_into(template: Manifest, workload: Manifest, config: Config) -> list
         raise BadPod(
             "each pod would get its own name as app id, which a template cannot show: add statecar.io/app-id"
         )
+    if is_behind_dapr(injected) and not daprd_in(injected["spec"]):
+        notes.append("daprd is not shown: Dapr's injector adds it, and the webhook then gives it the socket")
     template["spec"] = injected["spec"]
     if labels := injected["metadata"]["labels"]:
         template["metadata"]["labels"] = labels

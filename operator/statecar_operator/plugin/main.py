@@ -41,7 +41,9 @@ def _parser() -> argparse.ArgumentParser:
     preview.add_argument("-o", "--output", choices=("yaml", "json"), default="yaml")
     preview.add_argument("--image", default="statecar.local/statecar:dev", help="default: %(default)s")
     preview.add_argument("--operator-namespace", default="statecar-system", help="default: %(default)s")
-    preview.add_argument("--beside-dapr", action="store_true", help="ignore dapr.io/enabled")
+    preview.add_argument(
+        "--beside-dapr", action="store_true", help="as with besideDapr=true: dapr.io/enabled asks for daprd"
+    )
     preview.set_defaults(run=_inject)
     return parser
 

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import msgspec
 
+from statecar_operator.injection.pod import injected_app_id
 from statecar_operator.kube.client import ApiError, path
-from statecar_operator.names import INJECTED_LABEL, is_ready, key_of
+from statecar_operator.names import is_ready, key_of
 from statecar_operator.plugin.cluster import Cluster, Install
+from statecar_operator.plugin.dapr_pods import DaprPods, is_running, survey
 from statecar_operator.status.report import ComponentReport, PodReport, ReplicaReport
 
 
@@ -17,6 +19,7 @@ class Status(msgspec.Struct):
     """Injected pods that have a node and follow no replica, as namespace/name."""
     errors: list[str]
     """What could not be fetched."""
+    dapr: DaprPods
 
 
 def replica_reports(cluster: Cluster, install: Install) -> tuple[dict[str, ReplicaReport], list[str]]:
@@ -36,13 +39,11 @@ def gather(cluster: Cluster, reports: Sequence[ReplicaReport], errors: list[str]
     """The empty namespace stands for all."""
     pods = {(pod.namespace, pod.name): pod for report in reports for pod in report.pods}
     components = max(reports, key=lambda report: report.leading).components if reports else []
+    running = list(filter(is_running, cluster.items(path("pods", namespace))))
     disconnected = [
         "/".join(key_of(pod))
-        for pod in ([] if errors else cluster.items(path("pods", namespace), INJECTED_LABEL))
-        if key_of(pod) not in pods
-        and "deletionTimestamp" not in pod["metadata"]
-        and pod["spec"].get("nodeName")
-        and pod["status"].get("phase") in ("Pending", "Running")
+        for pod in running
+        if not errors and injected_app_id(pod) and key_of(pod) not in pods and pod["spec"].get("nodeName")
     ]
     return Status(
         sorted(
@@ -52,6 +53,7 @@ def gather(cluster: Cluster, reports: Sequence[ReplicaReport], errors: list[str]
         [pod for key, pod in sorted(pods.items()) if namespace in ("", key[0])],
         disconnected,
         errors,
+        survey(running, lambda: cluster.items(path("components", namespace))),
     )
 
 
@@ -71,19 +73,22 @@ def render(status: Status) -> str:
         )
         for c in status.components
     ]
-    pods = [("NAMESPACE", "POD", "APP", "STORE", "SERVING", "WANTED", "PROBLEM")]
+    pods = [("NAMESPACE", "POD", "APP", "MODE", "STORE", "SERVING", "WANTED", "PROBLEM")]
     for pod in status.pods:
+        is_behind = f"{pod.namespace}/{pod.name}" in status.dapr.behind
+        head = pod.namespace, pod.name, pod.app_id, "behind daprd" if is_behind else "alone"
         if not pod.stores:
-            pods.append((pod.namespace, pod.name, pod.app_id, "-", "-", "-", "no Component is in scope"))
+            pods.append((*head, "-", "-", "-", "no Component is in scope"))
         for store in pod.stores:
             problem = f"{store.problem.reason}: {store.problem.message}" if store.problem else ""
             serving, wanted = str(store.serving_generation or "-"), str(store.wanted_generation)
             note = problem or ("" if store.current else "loading")
-            pods.append((pod.namespace, pod.name, pod.app_id, store.name, serving, wanted, note))
+            pods.append((*head, store.name, serving, wanted, note))
     sections = [
         _table(components) if status.components else "No state Components.",
         _table(pods) if status.pods else "No connected sidecars.",
         "\n".join(f"Not connected: {pod}" for pod in status.disconnected),
+        "\n".join(printable(f"Broken: {fault.message}: {fault.fix}") for fault in status.dapr.faults),
         "\n".join(f"Incomplete: {error}" for error in status.errors),
     ]
     return "\n\n".join(filter(None, sections))

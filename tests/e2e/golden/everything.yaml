@@ -351,9 +351,14 @@ spec:
   selector:
     matchLabels:
       statecar.io/injected: 'true'
-      dapr.io/metrics-enabled: 'true'
   podMetricsEndpoints:
   - port: dapr-metrics
+    relabelings:
+    - action: drop
+      sourceLabels:
+      - __meta_kubernetes_pod_label_statecar_io_behind_dapr
+      regex: 'true'
+  - port: state-metrics
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -13,7 +13,15 @@ from statecar_operator.components.fields import LAST_APPLIED
 from statecar_operator.injection.pod import inject
 from statecar_operator.streams.summary import SidecarSummary
 from tests.operator.fake_api import KINDS, FakeApi
-from tests.operator.samples import CONFIG, TRUST, annotated_pod, redis_component
+from tests.operator.samples import (
+    BESIDE_DAPR,
+    CONFIG,
+    TRUST,
+    annotated_pod,
+    pod_with_both,
+    redis_component,
+    with_daprd,
+)
 
 
 def webhook(config=CONFIG, directory=None, running=()):
@@ -109,6 +117,35 @@ async def test_a_type_that_dapr_lacks_needs_scopes_beside_dapr(beside_dapr, scop
     config = msgspec.structs.replace(CONFIG, beside_dapr=beside_dapr)
     answer = await review("components", of_type("state.gcp.spanner", scopes=scopes), config)
     assert any("would stop Dapr's sidecars" in given for given in answer["warnings"]) is warned
+
+
+@pytest.mark.parametrize(
+    ("before", "scopes", "warned"),
+    [
+        (None, ["orders", "cart"], ["the app cart has no Statecar running"]),
+        (None, ["orders"], []),
+        (None, [], ["with no scopes, any daprd"]),
+        (["cart"], ["cart", "bank"], ["the app bank has no Statecar running"]),
+        ([], [], []),
+    ],
+)
+async def test_a_statecar_component_warns_of_each_daprd_that_it_would_end(before, scopes, warned):
+    def wrapped(scopes):
+        items = [{"name": "storeType", "value": "state.in-memory"}]
+        spec = {"type": "state.statecar", "version": "v1", "metadata": items}
+        return {"kind": "Component", "metadata": {"name": "store"}, "spec": spec, "scopes": scopes}
+
+    old = None if before is None else wrapped(before)
+    answer = await review("components", wrapped(scopes), BESIDE_DAPR, before=old, running=["orders"])
+    assert len(answer["warnings"]) == len(warned)
+    assert all(part in given for part, given in zip(warned, answer["warnings"], strict=True))
+    assert (await review("components", wrapped(scopes), before=old))["warnings"] == []
+
+
+async def test_a_pod_that_daprs_injector_skipped_gets_a_warning():
+    [warning] = (await review("pods", pod_with_both(), BESIDE_DAPR))["warnings"]
+    assert "has added no daprd" in warning
+    assert (await review("pods", with_daprd(pod_with_both()), BESIDE_DAPR))["warnings"] == []
 
 
 def with_secret_field(name):

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from statecar_operator.injection.annotations import INERT
+from statecar_operator.injection.annotations import INERT, SHARED_WITH_DAPRD
 from statecar_operator.injection.pod import inject
-from tests.operator.samples import CONFIG, TRUST, annotated_pod
+from tests.operator.samples import BESIDE_DAPR, CONFIG, TRUST, annotated_pod
 
 PROBES = [
     f"sidecar-{probe}-probe-{name}"
@@ -44,6 +44,8 @@ APPLIED = dict.fromkeys(PROBES, "77") | {
     "graceful-shutdown-seconds": "7",
     "block-shutdown-duration": "7s",
 }
+APPLIED |= {"pluggable-components": "app"}
+NEEDS_ANOTHER = ["pluggable-components-sockets-folder"]  # see test_pluggable.py
 ALWAYS_SO = ["enable-native-sidecar"]
 WARNED = [*sorted(INERT), "sidecar-image"]
 
@@ -54,7 +56,7 @@ def injected(annotations):
 
 
 def test_each_of_dapr_s_annotations_has_one_fate():
-    fates = [*APPLIED, *ALWAYS_SO, *WARNED]
+    fates = [*APPLIED, *NEEDS_ANOTHER, *ALWAYS_SO, *WARNED]
     assert len(fates) == len(set(fates)) == 63
 
 
@@ -74,8 +76,22 @@ def test_the_others_change_nothing_and_are_never_taken_for_a_typo():
         assert injected({name: "true"}) == (plain, [f"the annotation dapr.io/{name} has no effect"])
 
 
+def test_behind_daprd_only_the_shared_ones_reach_statecar_and_none_gets_a_warning():
+    def statecar(annotations):
+        pod = annotated_pod({"statecar.io/enabled": "true"} | annotations, volumes=[{"name": "data"}])
+        injected, warnings = inject(pod, BESIDE_DAPR, TRUST)
+        assert warnings == []
+        return injected["spec"]
+
+    values = dict.fromkeys((*ALWAYS_SO, *WARNED), "true") | APPLIED
+    changing = {name for name, value in values.items() if statecar({name: value}) != statecar({})}
+    assert changing == SHARED_WITH_DAPRD - {*NEEDS_ANOTHER}
+    for name in values.keys() - SHARED_WITH_DAPRD:
+        assert statecar({name: "not for Statecar to judge"}) == statecar({}), name
+
+
 def test_the_manual_names_each_one():
     manual = (Path(__file__).parents[3] / "docs/annotations.md").read_text()
     grouped = (*PROBES, "sidecar-cpu-", "sidecar-memory-")
-    names = [name for name in (*APPLIED, *ALWAYS_SO, *WARNED) if not name.startswith(grouped)]
+    names = [name for name in (*APPLIED, *NEEDS_ANOTHER, *ALWAYS_SO, *WARNED) if not name.startswith(grouped)]
     assert [name for name in names if f"{name}`" not in manual] == []

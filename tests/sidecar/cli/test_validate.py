@@ -13,6 +13,12 @@ from tests.sidecar.editing import resiliency, secret, secrets_from
 from tests.support.sidecar import clean_environment, component, write_manifests
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
+CLEAN = (
+    "Way in: Statecar alone, unless an app uses what manifests do not show: "
+    "service invocation, actors, workflows, jobs or the secrets API.\n"
+    "Edit: replace dapr.io/enabled with statecar.io/enabled, or daprd with statecar run.\n"
+    "1 checked, 0 found\n"
+)
 
 
 @pytest.fixture
@@ -41,7 +47,7 @@ def test_each_finding_has_its_file_and_line(validate, tmp_path):
     (tmp_path / ".venv").mkdir()
     (tmp_path / ".venv" / "other.yaml").write_text("[")
     status, output = validate(".")
-    *findings, summary = output.splitlines()
+    *findings, summary = output.splitlines()  # with a file unread, it names no way in
     expected = [
         ("a.yaml:11: error: ", "redisDB must be a whole number"),
         ("a.yaml:13: warning: ", "did you mean poolSize?"),
@@ -92,7 +98,7 @@ def test_a_cluster_s_manifests_pass_where_a_cluster_is_meant(validate, tmp_path)
     )
     status, output = validate("--strict", ".")
     assert (status, output.count("note: "), "loads only in a cluster" in output) == (0, 1, True)
-    assert validate("--strict", "--mode", "kubernetes", ".") == (0, "1 checked, 0 found\n")
+    assert validate("--strict", "--mode", "kubernetes", ".") == (0, CLEAN)
     assert validate("--mode", "standalone", ".")[0] == 1
     write_manifests(tmp_path / "b.yaml", component("local", "secretstores.local.env"))
     assert 'warning: Component "a": it reads Kubernetes Secrets' in validate(".")[1]
@@ -155,7 +161,7 @@ def test_a_connection_string_that_is_not_known_hides_no_slip_and_is_none(validat
         )
         return validate("--strict", "--mode", "kubernetes", ".")[1]
 
-    assert check() == "1 checked, 0 found\n"
+    assert check() == CLEAN
     assert "must be a duration" in check(
         **{"operationTimeout" if kind == "mongodb" else "cleanupInterval": "soon"}
     )
@@ -170,7 +176,7 @@ def test_nothing_to_check_is_a_failure(validate):
 def test_standard_input():
     command = [sys.executable, "-m", "statecar", "validate", "-"]
     done = subprocess.run(command, input=yaml.safe_dump(memory("s")), capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "1 checked, 0 found\n")
+    assert (done.returncode, done.stdout) == (0, CLEAN)
 
 
 def test_a_message_is_printed_in_any_locale():
@@ -184,3 +190,70 @@ def test_a_message_is_printed_in_any_locale():
 def test_the_examples_are_valid(validate, example):
     status, output = validate("--strict", EXAMPLES / example)
     assert status == 0, output
+
+
+def daprs(kind, spec, version="v1alpha1", **top):
+    return {"apiVersion": f"dapr.io/{version}", "kind": kind, "metadata": {"name": "x"}, "spec": spec, **top}
+
+
+def way_in(validate, tmp_path, *manifests):
+    write_manifests(tmp_path / "a.yaml", *manifests)
+    return json.loads(validate("-o", "json", ".")[1])["wayIn"]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "reason"),
+    [
+        (component("x", "pubsub.kafka"), '"pubsub.kafka"'),
+        (component("x", "bindings.cron"), '"bindings.cron"'),
+        (memory("x", outboxPublishPubsub="bus", outboxPublishTopic="orders"), "outbox"),
+        (daprs("Subscription", {"topic": "orders"}, "v2alpha1"), "pub/sub"),
+        (daprs("HTTPEndpoint", {}), "service invocation"),
+        (daprs("Configuration", {"httpPipeline": {"handlers": [{"name": "oauth"}]}}), "middleware"),
+        (daprs("Configuration", {"accessControl": {"defaultAction": "deny"}}), "service invocation"),
+        (daprs("Resiliency", {"policies": {}, "targets": {"actors": {"Cart": {}}}}), "actors"),
+        (daprs("Configuration", {"httpPipeline": {"handlers": []}, "mtls": {"enabled": True}}), None),
+        (daprs("Subscription", {}) | {"apiVersion": "operators.coreos.com/v1alpha1"}, None),
+        (memory("x", outboxPubsub="bus"), None),
+        (component("x", "secretstores.local.env"), None),
+    ],
+)
+def test_what_keeps_an_app_on_daprd(validate, tmp_path, manifest, reason):
+    way = way_in(validate, tmp_path, memory("store"), manifest)
+    assert way["way"] == ("behind-daprd" if reason else "alone")
+    assert [reason in each["message"] for each in way["reasons"]] == ([True] if reason else [])
+    assert bool(way["edits"]) == bool(reason)
+
+
+def test_the_edit_that_it_names_passes_and_means_the_same_store(validate, tmp_path):
+    bus = component("bus", "pubsub.redis")
+    fields = {"connectionString": "host=db", "outboxPublishPubsub": "bus", "outboxPublishTopic": "orders"}
+    write_manifests(
+        tmp_path / "a.yaml", component("s", "state.postgresql", spec={"version": "v2"}, **fields), bus
+    )
+    status, output = validate(".")
+    assert status == 1
+    assert (
+        '  a.yaml:1: Component "s": set spec.type to state.statecar and spec.version to v1, '
+        "and add the metadata {name: storeType, value: state.postgresql} "
+        "and {name: storeVersion, value: v2}\n"
+    ) in output
+    edited = component("s", "state.statecar", storeType="state.postgresql", storeVersion="v2", **fields)
+    middleware = daprs("Configuration", {"httpPipeline": {"handlers": [{"name": "oauth"}]}})
+    way = way_in(validate, tmp_path, edited, bus, middleware)
+    assert (validate("--strict", ".")[0], way["way"], way["edits"]) == (0, "behind-daprd", [])
+
+
+def test_scopes_let_some_apps_run_alone(validate, tmp_path):
+    store, bus = memory("s", ["cart", "orders"]), component("bus", "pubsub.redis", top={"scopes": ["orders"]})
+    assert way_in(validate, tmp_path, store, bus)["appsAlone"] == ["cart"]
+    assert way_in(validate, tmp_path, store, bus, component("all", "lock.redis"))["appsAlone"] == []
+
+
+def test_it_points_at_signs_of_what_manifests_cannot_show(validate, tmp_path):
+    store = component(
+        "s", "state.redis", redisHost=secret("H"), actorStateStore="true", top=secrets_from("used")
+    )
+    secret_stores = [component(name, "secretstores.local.env") for name in ("used", "other")]
+    actors, secrets = (each["message"] for each in way_in(validate, tmp_path, store, *secret_stores)["hints"])
+    assert ("may host actors" in actors, secrets.startswith('Component "other"')) == (True, True)

@@ -153,9 +153,9 @@ def test_a_file_whose_rules_would_be_skipped_is_refused(tmp_path, text, cause):
 class Pod:
     """A sidecar in this process, whose pod names a Configuration."""
 
-    def __init__(self):
+    def __init__(self, **more):
         self.sidecar = Sidecar(
-            Config(identity=Identity("app"), in_kubernetes=True, configuration_name="rules")
+            Config(identity=Identity("app"), in_kubernetes=True, configuration_name="rules", **more)
         )
         self._answer = direct_answer(self.sidecar)
 
@@ -181,6 +181,16 @@ class Pod:
 async def pod():
     pod = Pod()
     yield pod
+    await pod.sidecar.registry.close()
+
+
+async def test_behind_daprd_middleware_closes_the_ports_and_leaves_the_stores_serving(tmp_path):
+    pod = Pod(pluggable_socket=tmp_path / "statecar.sock")
+    await pod.receive({"httpPipeline": {"handlers": [{"name": "oauth"}]}})
+    assert (await pod.status(), await pod.status("/v1.0/healthz")) == (404, 204)
+    assert pod.sidecar.registry.slots["s"].serving
+    await pod.receive({})
+    assert await pod.status() == 204
     await pod.sidecar.registry.close()
 
 

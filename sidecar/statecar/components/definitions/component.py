@@ -87,6 +87,11 @@ def is_state_component(manifest: Mapping[str, Any]) -> bool:
     return component_type(manifest).lower().partition(".")[0] not in _OTHER_CATEGORIES
 
 
+def is_for_statecar(manifest: Mapping[str, Any]) -> bool:
+    """Whether daprd would hand this Component's calls to Statecar."""
+    return component_type(manifest).lower() == STATECAR_TYPE
+
+
 def is_secret_store(manifest: Mapping[str, Any]) -> bool:
     return component_type(manifest).lower().startswith("secretstores.")
 

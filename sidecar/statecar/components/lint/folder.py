@@ -78,7 +78,7 @@ class _SecretsHere:
             self.absent.append(str(error))
 
 
-class _SecretStoresAsked:
+class SecretStoresAsked:
     def __init__(self, component: Resource) -> None:
         self.names: set[str] = set()
         self.definition = define(component.manifest, self, generation=0, revision=0)
@@ -98,7 +98,7 @@ def check_together(
     known = [*nearby, *resources]
     secret_stores = list(filter(_is_secret_store, known))
     for resource in resources:
-        if _is_store(resource):
+        if is_store(resource):
             findings = _check_store(resource, secret_stores, destination)
         else:
             in_cluster = destination.mode == "kubernetes"
@@ -114,7 +114,7 @@ def check_together(
     yield from _clashes(resources)
 
 
-def _is_store(resource: Resource) -> bool:
+def is_store(resource: Resource) -> bool:
     return resource.kind == "Component" and is_state_component(resource.manifest)
 
 
@@ -125,7 +125,7 @@ def _is_secret_store(resource: Resource) -> bool:
 def _check_store(
     store: Resource, secret_stores: list[Resource], destination: Destination
 ) -> Iterator[Finding]:
-    asked = _SecretStoresAsked(store)
+    asked = SecretStoresAsked(store)
     named = [each for each in secret_stores if each.name in asked.names and _share_a_namespace(each, store)]
     reads_kubernetes = (
         any(map(_needs_a_cluster, named)) if named else any(map(is_built_in_secret_store, asked.names))
@@ -160,7 +160,7 @@ def _check_store(
 
 
 def _needs_a_cluster(secret_store: Resource) -> bool:
-    own_credentials = _SecretStoresAsked(secret_store).names
+    own_credentials = SecretStoresAsked(secret_store).names
     is_kubernetes = component_type(secret_store.manifest).lower() == KUBERNETES_TYPE
     return is_kubernetes or any(map(is_built_in_secret_store, own_credentials))
 
@@ -178,7 +178,7 @@ def _check_secret_stores_in_cluster(names: set[str], named: list[Resource]) -> I
 
 def _behind(named: list[Resource], secret_stores: list[Resource]) -> list[Resource]:
     """The secret stores from which these take their own credentials."""
-    names = {name for each in named for name in _SecretStoresAsked(each).names}
+    names = {name for each in named for name in SecretStoresAsked(each).names}
     return [each for each in secret_stores if each.name in names]
 
 
@@ -192,7 +192,7 @@ def _views(secret_stores: list[Resource], apps: list[str]) -> list[list[Resource
     return list({tuple(map(id, view)): view for view in seen}.values()) or [secret_stores]
 
 
-def _lacks(asked: _SecretStoresAsked) -> Iterator[str]:
+def _lacks(asked: SecretStoresAsked) -> Iterator[str]:
     definition = asked.definition
     if not os.environ.get("POD_NAME") and any("{podName}" in value for value in definition.metadata.values()):
         yield "the placeholder {podName} needs the environment variable POD_NAME"
@@ -221,8 +221,8 @@ def _clashes(resources: Sequence[Resource]) -> Iterator[tuple[Resource, Finding]
     # Who holds each name, and the role of actor store.
     holders: defaultdict[tuple[str, str, str], dict[str | None, Resource]] = defaultdict(dict)
     for each in resources:
-        if _is_store(each):
-            claims = claims_actor_store(_SecretStoresAsked(each).definition)
+        if is_store(each):
+            claims = claims_actor_store(SecretStoresAsked(each).definition)
             if other := _claim(holders[each.namespace, "store", each.name], each):
                 yield each, Finding("error", f"the name is also used at {other.where}")
             elif claims and (other := _claim(holders[each.namespace, "actors", ""], each)):

@@ -9,9 +9,11 @@ from typing import Any, Literal
 
 from statecar import text
 from statecar.components.definitions.component import (
+    STATECAR_TYPE,
     Secrets,
     component_type,
     define,
+    is_for_statecar,
     is_secret_store,
     is_state_component,
 )
@@ -87,7 +89,7 @@ def check_manifest(
     manifest: Manifest, secrets: Secrets, *, in_cluster: bool, beside_dapr: bool
 ) -> Iterator[Finding]:
     if manifest["kind"] == "Configuration":
-        yield from _check_configuration(manifest)
+        yield from _check_configuration(manifest, beside_dapr)
     elif manifest["kind"] == "Resiliency":
         yield from _check_head(manifest)
         try:
@@ -101,15 +103,29 @@ def check_manifest(
         yield from _check_other(manifest, in_cluster=in_cluster, beside_dapr=beside_dapr)
 
 
-def _check_configuration(manifest: Manifest) -> Iterator[Finding]:
+def _check_configuration(manifest: Manifest, beside_dapr: bool) -> Iterator[Finding]:
     for name in sorted(manifest.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}):
         yield Finding("error", f"move {quote(name)} under spec, or remove it")
+    spec = manifest.get("spec") or {}
     try:
-        warnings = parse_configuration(manifest.get("spec") or {}).warnings
+        warnings = parse_configuration(spec).warnings
     except Misconfigured as error:
-        yield Finding("error", str(error))
+        if beside_dapr and _only_daprd_can_apply(spec):
+            yield Finding("note", f"behind daprd it closes Statecar's own ports; alone, {error}")
+        else:
+            yield Finding("error", str(error))
     else:
         yield from (Finding("warning", message) for message in warnings)
+
+
+def _only_daprd_can_apply(spec: Any) -> bool:
+    if not isinstance(spec, Mapping):
+        return False
+    try:
+        parse_configuration({**spec, "httpPipeline": None, "features": None})
+    except Misconfigured:
+        return False
+    return True
 
 
 def _check_other(component: Manifest, *, in_cluster: bool, beside_dapr: bool) -> Iterator[Finding]:
@@ -119,7 +135,7 @@ def _check_other(component: Manifest, *, in_cluster: bool, beside_dapr: bool) ->
     if not is_secret_store(component):
         yield Finding(
             "warning",
-            f"Statecar serves only state, so {quote(kind)} is not loaded: keep an app that uses it on daprd",
+            f"Statecar serves only state, so {quote(kind)} is not loaded: an app that uses it needs daprd",
         )
     elif kind.lower() in REMOTE_TYPES:
         if problem := secret_store_problem(define(component, ClusterSecrets(), generation=0, revision=0)):
@@ -147,12 +163,12 @@ def _check_store(component: Manifest, definition: Definition, beside_dapr: bool)
         if not (remark.part and _is_about(said, str(remark.part.get("name")))):
             yield remark
     with contextlib.suppress(Misconfigured):
-        unscoped = beside_dapr and not component.get("scopes")
+        unscoped = beside_dapr and not component.get("scopes") and not is_for_statecar(component)
         if unscoped and not catalog.find(definition.type, definition.version).in_dapr:
             yield Finding(
                 "warning",
                 f"Dapr lacks {definition.type}, so this Component would stop Dapr's sidecars in its "
-                "namespace: add scopes that list only apps on Statecar",
+                f"namespace: add scopes that list only apps on Statecar, or use the type {STATECAR_TYPE}",
             )
 
 
@@ -176,21 +192,31 @@ def _remarks(component: Manifest, definition: Definition) -> Iterator[Finding]:
         was_read = key in definition.secret_names and key not in definition.env_names
         if was_read and not definition.problem and not definition.metadata[key].strip():
             yield Finding("warning", f"metadata {name}: its secret is empty, so it counts as not set", item)
-    outbox = {name: value for name, value in definition.metadata.items() if name.startswith("outbox")}
-    if parse_settings(CommonSettings, outbox).has_outbox:
+    if has_outbox(definition) and not is_for_statecar(component):
         yield Finding(
             "error",
-            "Statecar has no outbox, so it refuses this store's transactions: keep the store on daprd, "
+            "Statecar has no outbox, so it refuses this store's transactions: run it behind daprd, "
             "or remove outboxPublishPubsub and outboxPublishTopic",
             last.get("outboxpublishpubsub", (None, None))[1],
         )
     with contextlib.suppress(Misconfigured):
         spec = catalog.find(definition.type, definition.version)
         items_by_name = {} if "valuecodecs" in last else dict(last.values())  # a codec may read any name
+        if is_for_statecar(component):
+            items_by_name = {
+                name: item
+                for name, item in items_by_name.items()
+                if name.strip().lower() in definition.metadata
+            }
         for name, nearest in unknown_names(spec, items_by_name).items():
             advice = f": did you mean {nearest}?" if nearest else ", and ignores it"
             message = f"{spec.types[0]} has no metadata {quote(name)}{advice}"
             yield Finding("warning", message, items_by_name[name])
+
+
+def has_outbox(definition: Definition) -> bool:
+    outbox = {name: value for name, value in definition.metadata.items() if name.startswith("outbox")}
+    return parse_settings(CommonSettings, outbox).has_outbox
 
 
 def _items(component: Manifest) -> list[tuple[str, Manifest]]:

@@ -1,11 +1,12 @@
 """The Configuration in force: which calls are allowed, which Components load, and what is reported."""
 
+import itertools
 import logging
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from statecar.components.definitions.configuration import Api, Configuration, parse_configuration
+from statecar.components.definitions.configuration import PROTOCOLS, Api, Configuration, parse_configuration
 from statecar.components.definitions.configuration_file import read_configuration
 from statecar.components.definitions.model import Definition, NamedConfiguration, Snapshot, StoreReport
 from statecar.components.registry import Registry
@@ -50,7 +51,8 @@ class Policy:
             if (protocol, api) in self.configuration.denied_apis:
                 name, version = api.value
                 raise ApiDenied(
-                    f"the Configuration's spec.api does not allow {name} {version} over {protocol}"
+                    self._closed
+                    or f"the Configuration's spec.api does not allow {name} {version} over {protocol}"
                 )
 
     def apply(self, snapshot: Snapshot) -> None:
@@ -91,6 +93,9 @@ class Policy:
                 raise Misconfigured("it is not in this namespace: apply it, or remove the config annotation")
             configuration = parse_configuration(named.spec)
         except Misconfigured as error:
+            if self._config.pluggable_socket and named.spec is not None:
+                self._leave_to_daprd(f"only daprd can apply {title}, so call through daprd: {error}")
+                return
             outcome = "the last good one stays in force" if self._has_good_one else "state calls are refused"
             log.error("%s cannot be used, so %s: %s", title, outcome, error)
             if not self._has_good_one:
@@ -100,8 +105,15 @@ class Policy:
             self._has_good_one = True
             log.info("%s is in force", title)
 
+    def _leave_to_daprd(self, reason: str) -> None:
+        """The socket goes on serving, as daprd guards those calls. Nothing could guard the ports."""
+        log.warning("%s", reason)
+        self._adopt(Configuration(denied_apis=frozenset(itertools.product(PROTOCOLS, Api))))
+        self._closed = reason
+
     def _adopt(self, configuration: Configuration) -> None:
         self.configuration = configuration
+        self._closed = ""
         self.problem: StateError | None = None
         """Why there is no Configuration to go by."""
         self.restricts = bool(configuration.denied_apis)

@@ -53,6 +53,10 @@ spec:
       value: '3500'
     - name: DAPR_GRPC_PORT
       value: '50055'
+    - name: STATECAR_HTTP_PORT
+      value: '3500'
+    - name: STATECAR_GRPC_PORT
+      value: '50055'
     volumeMounts:
     - name: statecar-sockets
       mountPath: /sockets
@@ -68,6 +72,10 @@ spec:
       value: '50055'
     - name: APP_PROTOCOL
       value: http
+    - name: STATECAR_HTTP_PORT
+      value: '3500'
+    - name: STATECAR_GRPC_PORT
+      value: '50055'
   volumes:
   - name: certificates
     secret:

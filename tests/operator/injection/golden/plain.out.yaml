@@ -19,6 +19,10 @@ spec:
       value: '50001'
     - name: APP_PROTOCOL
       value: http
+    - name: STATECAR_HTTP_PORT
+      value: '3500'
+    - name: STATECAR_GRPC_PORT
+      value: '50001'
   initContainers:
   - name: daprd
     image: registry.example.com/statecar:1
