@@ -207,6 +207,7 @@ def way_in(validate, tmp_path, *manifests):
         (component("x", "pubsub.kafka"), '"pubsub.kafka"'),
         (component("x", "bindings.cron"), '"bindings.cron"'),
         (memory("x", outboxPublishPubsub="bus", outboxPublishTopic="orders"), "outbox"),
+        (component("x", "state.sqlserver"), "stays on daprd's own driver"),
         (daprs("Subscription", {"topic": "orders"}, "v2alpha1"), "pub/sub"),
         (daprs("HTTPEndpoint", {}), "service invocation"),
         (daprs("Configuration", {"httpPipeline": {"handlers": [{"name": "oauth"}]}}), "middleware"),
@@ -242,6 +243,23 @@ def test_the_edit_that_it_names_passes_and_means_the_same_store(validate, tmp_pa
     middleware = daprs("Configuration", {"httpPipeline": {"handlers": [{"name": "oauth"}]}})
     way = way_in(validate, tmp_path, edited, bus, middleware)
     assert (validate("--strict", ".")[0], way["way"], way["edits"]) == (0, "behind-daprd", [])
+
+
+@pytest.mark.parametrize(
+    ("store", "flags", "severity"),
+    [
+        (component("s", "state.ledger"), [], "warning"),
+        (component("s", "state.ledger"), ["--mode", "kubernetes"], "warning"),
+        (component("s", "state.ledger"), ["--mode", "standalone"], "error"),
+        (component("s", "state.sqlserver"), [], "error"),
+        (component("s", "state.sqlserver"), ["--beside-dapr"], "note"),
+        (component("s", "state.statecar", storeType="state.sqlserver"), [], "error"),
+    ],
+)
+def test_a_type_that_a_socket_or_daprd_may_serve(validate, tmp_path, store, flags, severity):
+    write_manifests(tmp_path / "a.yaml", store)
+    report = json.loads(validate("-o", "json", *flags, ".")[1])
+    assert [each["severity"] for each in report["findings"] + report["notes"]] == [severity]
 
 
 def test_scopes_let_some_apps_run_alone(validate, tmp_path):

@@ -152,7 +152,15 @@ def _check_store(
     findings: dict[tuple[Severity, str], Finding] = {}
     for visible in _views(named, apps):
         secrets = _SecretsHere(visible, _behind(visible, secret_stores))
-        found = list(check_manifest(store.manifest, secrets, in_cluster=False, beside_dapr=beside_dapr))
+        found = list(
+            check_manifest(
+                store.manifest,
+                secrets,
+                in_cluster=False,
+                beside_dapr=beside_dapr,
+                runs_here=bool(destination.mode),
+            )
+        )
         severity: Severity = "error" if destination.mode else "note"
         found += [Finding(severity, message) for message in (*secrets.absent, *_lacks(asked))]
         findings |= {(finding.severity, finding.message): finding for finding in found}

@@ -32,6 +32,7 @@ from statecar.errors import Misconfigured
 from statecar.secret_stores.catalog import REMOTE_TYPES
 from statecar.state.plan import CommonSettings
 from statecar.stores import catalog
+from statecar.stores.dapr_types import LACKING
 from statecar.stores.settings import parse_settings
 from statecar.text import quote
 
@@ -86,7 +87,7 @@ def folder_warnings(manifest: Manifest, secrets: Secrets) -> list[str]:
 
 
 def check_manifest(
-    manifest: Manifest, secrets: Secrets, *, in_cluster: bool, beside_dapr: bool
+    manifest: Manifest, secrets: Secrets, *, in_cluster: bool, beside_dapr: bool, runs_here: bool = False
 ) -> Iterator[Finding]:
     if manifest["kind"] == "Configuration":
         yield from _check_configuration(manifest, beside_dapr)
@@ -98,7 +99,9 @@ def check_manifest(
             yield Finding("error", str(error))
     elif is_state_component(manifest):
         yield from _check_head(manifest)
-        yield from _check_store(manifest, define(manifest, secrets, generation=0, revision=0), beside_dapr)
+        yield from _check_store(
+            manifest, define(manifest, secrets, generation=0, revision=0), beside_dapr, runs_here
+        )
     else:
         yield from _check_other(manifest, in_cluster=in_cluster, beside_dapr=beside_dapr)
 
@@ -153,12 +156,20 @@ def _check_head(manifest: Manifest) -> Iterator[Finding]:
             yield Finding("warning", f"the scope {quote(scope)} matches no app: list one app id in each item")
 
 
-def _check_store(component: Manifest, definition: Definition, beside_dapr: bool) -> Iterator[Finding]:
+def _check_store(
+    component: Manifest, definition: Definition, beside_dapr: bool, runs_here: bool
+) -> Iterator[Finding]:
     problem = load_problem(definition)
     said = problem.message.lower() if problem else ""
     if problem:
         named = (item for name, item in _items(component) if _is_about(said, name))
-        yield Finding("error", problem.message, next(named, component.get("spec")))
+        severity: Severity = "error"
+        if problem.reason == "UnknownType":
+            if catalog.may_be_pluggable(definition.type) and not runs_here:
+                severity = "warning"  # its socket may well be where the sidecar runs
+            elif beside_dapr and definition.type.lower() in LACKING and not is_for_statecar(component):
+                severity = "note"
+        yield Finding(severity, problem.message, next(named, component.get("spec")))
     for remark in _remarks(component, definition):
         if not (remark.part and _is_about(said, str(remark.part.get("name")))):
             yield remark

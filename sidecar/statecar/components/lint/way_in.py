@@ -16,6 +16,7 @@ from statecar.components.lint.manifest import has_outbox
 from statecar.components.plan import claims_actor_store
 from statecar.errors import Misconfigured
 from statecar.stores import catalog
+from statecar.stores.dapr_types import LACKING
 from statecar.text import quote
 
 DAPRS_OTHER_KINDS = {
@@ -83,6 +84,8 @@ def _needs_daprd(resource: Resource) -> Iterator[str]:
         definition = SecretStoresAsked(resource).definition
         if has_outbox(definition):
             yield "it has an outbox"
+        if definition.type.lower() in LACKING:
+            yield f"Statecar lacks {definition.type}, so this store stays on daprd's own driver"
     elif not is_secret_store(manifest):
         yield f"its type is {quote(component_type(manifest))}"
 
