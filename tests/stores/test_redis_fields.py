@@ -44,10 +44,10 @@ APPLIED = [
     ("poolSize", "5", {}),
     ("ttlInSeconds", "5", {}),
     ("actorStateStore", "true", {}),
+    ("queryIndexes", '[{"name": "byCity", "indexes": [{"key": "city", "type": "TEXT"}]}]', {}),
 ]
 REFUSED = [
     ("useOIDC", "true"),
-    ("queryIndexes", '[{"name": "byCity", "indexes": [{"key": "city", "type": "TEXT"}]}]'),
     # Each without the field that it needs.
     ("useEntraID", "true"),
     ("useAzureAD", "true"),

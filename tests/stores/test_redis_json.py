@@ -14,6 +14,7 @@ from statecar.stores.drivers.redis.replies import ForeignKey
 from statecar.testing.conformance import listed
 from statecar.testing.harness import STORE
 from tests.support.install import apt, run
+from tests.support.redis_indexes import build, keeping, newest, order, save
 from tests.support.redis_load import open_redis
 from tests.support.redis_server import RedisServer
 from tests.support.redis_topologies import command
@@ -111,3 +112,13 @@ async def test_a_full_server_refuses_the_save_and_keeps_the_document(client, ser
     finally:
         server.client.config_set("maxmemory", 0)
     assert await client.value("k") == VALUE
+
+
+async def test_documents_are_indexed_whenever_dapr_writes_them(server):
+    write_as_dapr(server, "before", order(1))
+    async with keeping(server) as driver:
+        await build(driver)
+        write_as_dapr(server, "after", order(2))
+        assert await newest(driver) == ["after", "before"]
+        await save(driver, "before", order(3), etag="3")
+        assert await newest(driver) == ["before", "after"]

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack
 from itertools import takewhile
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from statecar.errors import Conflict, OutcomeUnknown, StateError, Unavailable
-from statecar.stores.base import Driver, KeyPage, Read, Record, Write
+from statecar.stores.base import Candidates, Driver, KeyPage, Read, Record, Write
 from statecar.stores.drivers.redis import cluster_scanning, reading, scanning, script, tokens, tracking
 from statecar.stores.drivers.redis.cluster import Cluster
 from statecar.stores.drivers.redis.connect import Dialer
@@ -19,11 +19,15 @@ from statecar.stores.drivers.redis.read_queue import (
     UNMEASURED_VALUES,
     get_commands,
 )
-from statecar.stores.drivers.redis.replies import ForeignKey
+from statecar.stores.drivers.redis.replies import CrossSlot, ForeignKey
 from statecar.stores.drivers.redis.sentinel import Sentinel
 from statecar.stores.drivers.redis.settings import RedisSettings
 from statecar.stores.drivers.redis.single import Single
 from statecar.stores.drivers.redis.topology import Topology
+from statecar.stores.query import Index, IndexStep, KeyRange, Selection
+
+if TYPE_CHECKING:
+    from statecar.stores.drivers.redis.indexes.keeper import Keeper
 
 _MOST_KEYS_REMEMBERED = 16384
 
@@ -39,6 +43,7 @@ class RedisDriver(Driver[RedisSettings]):
         kind = Sentinel if settings.failover else Cluster if settings.cluster else Single
         self._topology: Topology = kind(self._dialer, Quorum(settings.strong_replicas))
         self._cleanup = AsyncExitStack()
+        self._indexes: Keeper | None = None
         self._recently_small: set[int] = set()
         """Hashes of keys whose values were small when read since the last ping. A read takes one out."""
 
@@ -52,6 +57,8 @@ class RedisDriver(Driver[RedisSettings]):
         await self._topology.open()
 
     async def close(self) -> None:
+        if self._indexes:
+            self._indexes.close()
         self._topology.close()
         await self._cleanup.aclose()
 
@@ -120,7 +127,10 @@ class RedisDriver(Driver[RedisSettings]):
         # Redirects are not followed: they would confirm another shard.
         fences = await self._topology.key_on_each_primary(prefix + "||statecar-fence")
         await asyncio.gather(
-            *(self._write_strongly(node, [Write(key, None)], False) for node, key in fences.items())
+            *(
+                self._write_strongly(node, [Write(key, None)], False, script.UNINDEXED)
+                for node, key in fences.items()
+            )
         )
 
     async def scan(self, prefix: str, cursor: str | None, limit: int, strong: bool) -> KeyPage:
@@ -128,8 +138,35 @@ class RedisDriver(Driver[RedisSettings]):
             return await cluster_scanning.scan(self._topology, prefix, cursor, limit)
         return await scanning.scan(self._topology, prefix, cursor, limit, strong)
 
+    async def scan_range(self, keys: KeyRange, limit: int, strong: bool) -> KeyPage:
+        return await self._keeper().scan_range(keys, limit, strong)
+
+    async def select(self, selection: Selection, cursor: str | None) -> Candidates | None:
+        return await self._keeper().select(selection, cursor, self.get_many) if selection.indexes else None
+
+    def keep_indexes(self, root: str, indexes: Sequence[Index]) -> None:
+        if indexes or self._indexes:
+            self._keeper().keep(root, indexes)
+
+    async def build_index(self, index: Index, cursor: str | None) -> IndexStep:
+        return await self._keeper().build(index, cursor)
+
+    async def check_index(self, index: Index) -> None:
+        await self._keeper().check(index)
+
+    async def drop_index(self, index: Index, cursor: str | None) -> IndexStep:
+        return await self._keeper().drop(index)
+
     async def changes(self, prefix: str, notify: tracking.Notify) -> None:
         await tracking.report_changes(self._topology, self._dialer, prefix, notify)
+
+    def _keeper(self) -> "Keeper":
+        if self._indexes is None:
+            # A sidecar with no index starts without this code.
+            from statecar.stores.drivers.redis.indexes.keeper import Keeper
+
+            self._indexes = Keeper(self._topology, self._dialer)
+        return self._indexes
 
     async def _get_group(self, node: Node, keys: Sequence[str], read: Read) -> reading.Results:
         async def get_alone(position: int) -> None:
@@ -159,23 +196,31 @@ class RedisDriver(Driver[RedisSettings]):
         run = self._write_strongly if strong else script.run
         key = writes[0].key
         node = self._topology.only_node or await self._topology.node_for(key, True)
+        packer = self._indexes.packer_for(writes) if self._indexes else script.UNINDEXED
         try:
-            return await run(node, writes, False)
+            return await run(node, writes, False, packer)
+        except CrossSlot:
+            if packer is script.UNINDEXED:
+                raise
+            # A Cluster that passes for one server. No index can be built there, and writes must go on.
+            return await run(node, writes, False, script.UNINDEXED)
         except Unavailable as error:
             return await self._topology.recover(
-                error, node, key, lambda node, asking: run(node, writes, asking)
+                error, node, key, lambda node, asking: run(node, writes, asking, packer)
             )
 
-    async def _write_strongly(self, node: Node, writes: Sequence[Write], asking: bool) -> str:
+    async def _write_strongly(
+        self, node: Node, writes: Sequence[Write], asking: bool, packer: script.Packer
+    ) -> str:
         need, quorum = await self._topology.replicas_needed(node), self._topology.quorum
         try:
             if need.replicas:
                 async with node.pool.pipe(_size(writes)) as pipe:
                     await quorum.check_wait(node, pipe, need)
-                    version = await script.run(pipe, writes, asking, replicated=True)
+                    version = await script.run(pipe, writes, asking, packer, replicated=True)
                     await quorum.wait(node, pipe, need.replicas)
             else:
-                version = await script.run(node, writes, asking)
+                version = await script.run(node, writes, asking, packer)
         except Conflict:
             await self._topology.confirm(node)
             raise

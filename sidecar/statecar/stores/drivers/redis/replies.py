@@ -80,6 +80,10 @@ def is_forbidden(reply: Any) -> bool:
     return isinstance(reply, ReplyError) and error_code(reply) in ("NOPERM", "UNKNOWN")
 
 
+def is_missing_script(reply: Any) -> bool:
+    return isinstance(reply, ReplyError) and error_code(reply) == "NOSCRIPT"
+
+
 def is_wrong_type(reply: Any) -> bool:
     return isinstance(reply, ReplyError) and error_code(reply) == "WRONGTYPE"
 

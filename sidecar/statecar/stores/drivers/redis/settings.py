@@ -17,6 +17,11 @@ _DEFAULT_PORT = 6379
 _DEFAULT_TIMEOUT = 5.0
 _NEVER = 365 * 86400.0
 
+NO_INDEXES_ON_CLUSTER = (
+    "Redis Cluster cannot have indexes: an index changes in the same script as a value, and a script "
+    "cannot reach two slots. Remove indexes, or use one server or Sentinel"
+)
+
 INERT_FIELDS = (
     "redisMaxRetries",
     "maxRetries",
@@ -111,14 +116,6 @@ def _aws_service(written: str) -> str:
     return word
 
 
-def _no_indexes(written: str) -> None:
-    if "".join(written.split()) != "[]":
-        raise ValueError(
-            "is not supported: it indexes RedisJSON documents, and Statecar keeps state in hashes. "
-            "Convert the documents as docs/stores/redis.md shows, then remove it"
-        )
-
-
 @dataclass(frozen=True, kw_only=True)
 class RedisSettings(EntraSettings, AwsSettings):
     hosts: tuple[tuple[str, int | None], ...] = setting("redisHost", parse=_hosts, locates=_place)
@@ -149,7 +146,6 @@ class RedisSettings(EntraSettings, AwsSettings):
     region: str | None = setting("region", "awsRegion", default=None)
     endpoint: ClassVar[None] = None  # type: ignore[misc]
     oidc: bool = setting("useOIDC", default=False, parse=unsupported("use redisPassword"))
-    query_indexes: None = setting("queryIndexes", default=None, parse=_no_indexes)
 
     def __post_init__(self) -> None:
         if self.port and any(port not in (None, self.port) for _, port in self.hosts):

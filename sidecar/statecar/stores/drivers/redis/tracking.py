@@ -51,17 +51,32 @@ async def report_changes(topology: Topology, dialer: Dialer, prefix: str, notify
                 for node in pipes.keys() - primaries:
                     pipes.pop(node).close()
                 for node in primaries - pipes.keys():
-                    pipes[node] = await dialer.connect(node.address, make=partial(_TrackingPipe, notify))
-                    await _track(pipes[node], prefix)
+                    pipes[node] = await connect(dialer, node, prefix, notify)
                 notify(None)
             for node, pipe in pipes.items():
-                if checked(await pipe.send(_HELLO)).get(b"role") == b"replica":
-                    node.redial()
-                    raise NotPrimary(node.label)
+                await check_primary(pipe, node)
             await asyncio.sleep(_HEARTBEAT)
     finally:
         for pipe in pipes.values():
             pipe.close()
+
+
+async def connect(dialer: Dialer, node: Node, prefix: str, notify: Notify) -> Pipe:
+    """A connection that speaks RESP3, and on which Redis reports each key that changes."""
+    pipe = await dialer.connect(node.address, make=partial(_TrackingPipe, notify))
+    try:
+        await _track(pipe, prefix)
+    except BaseException:
+        pipe.close()
+        raise
+    return pipe
+
+
+async def check_primary(pipe: Pipe, node: Node) -> None:
+    if checked(await pipe.send(_HELLO)).get(b"role") == b"replica":
+        pipe.close()
+        node.redial()
+        raise NotPrimary(node.label)
 
 
 async def _track(pipe: Pipe, prefix: str) -> None:
