@@ -10,6 +10,7 @@ import msgspec
 import pytest
 from grpc import StatusCode
 
+from statecar.components import last_good
 from statecar.components.definitions.identity import Identity
 from statecar.components.definitions.model import Assignment, Snapshot
 from statecar.components.plan import make_plan
@@ -238,3 +239,10 @@ def test_which_types_a_socket_gives(sockets):
         assert catalog.find(f"state.{name}", "v1").extra == "pluggable"
     with pytest.raises(Misconfigured, match="is unknown"):
         catalog.find("state.statecar", "v1")
+
+
+def test_a_last_good_definition_is_still_good_before_its_socket_is_back(sockets, monkeypatch):
+    definition = msgspec.structs.replace(SCRIPTED.definition(word="secret"), secret_names={"word": "db"})
+    digest = last_good.place_digest(definition)
+    monkeypatch.setattr(catalog, "_plugged", lambda _: [])
+    assert last_good.at_the_same_place(definition, digest).problem is None

@@ -21,10 +21,12 @@ def place_digest(definition: Definition) -> str:
     metadata = {name: value.replace("{uuid}", "uuid") for name, value in definition.metadata.items()}
     metadata |= definition.env_names  # only the sidecar has their values
     try:
-        place = make_plan(msgspec.structs.replace(definition, metadata=metadata), _ANYONE).place
+        plan = make_plan(msgspec.structs.replace(definition, metadata=metadata), _ANYONE)
     except Exception:  # also from a store package's own parser
         return ""
-    return hashlib.sha256(msgspec.json.encode(place, order="deterministic", enc_hook=repr)).hexdigest()
+    if plan.spec.passes_on:  # the same as while its socket is missing
+        return ""
+    return hashlib.sha256(msgspec.json.encode(plan.place, order="deterministic", enc_hook=repr)).hexdigest()
 
 
 def in_this_environment(definition: Definition) -> Definition:
