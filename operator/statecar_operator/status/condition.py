@@ -92,7 +92,8 @@ def compute_status(
         problem = min(problems, key=lambda problem: (problem.reason, problem.message))
         condition = "False", problem.reason, problem.message
     elif serving:
-        condition = "True", "Serving", "Sidecars have opened this store."
+        progress = max(count.progress for count in current)
+        condition = "True", "Serving", f"Sidecars have opened this store. {progress}".rstrip()
     elif sidecars:
         condition = "Unknown", "Loading", "No sidecar has reported on this definition yet."
     elif is_pluggable:

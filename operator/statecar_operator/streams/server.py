@@ -74,7 +74,7 @@ class Streams:
         stamp = self.changes.count, self._directory.changes.count
         if self._summary[0] != stamp:
             apps: defaultdict[str, Counter[str]] = defaultdict(Counter)
-            counts_by_report: Counter[tuple[str, str, int, int | None, Problem | None]] = Counter()
+            counts_by_report: Counter[tuple[str, str, int, int | None, Problem | None, str]] = Counter()
             lost: set[tuple[str, str, str]] = set()
             for sidecar in self.sidecars():
                 namespace = sidecar.caller.namespace
@@ -83,11 +83,16 @@ class Streams:
                 for name in sidecar.reports.keys() & sidecar.sent.stores.keys():
                     report = sidecar.reports[name]
                     counts_by_report[
-                        namespace, name, report.wanted_revision, report.serving_revision, report.problem
+                        namespace,
+                        name,
+                        report.wanted_revision,
+                        report.serving_revision,
+                        report.problem,
+                        report.progress,
                     ] += 1
             summary = SidecarSummary(
                 {namespace: dict(counts) for namespace, counts in apps.items()},
-                [ReportCount(*report, count) for report, count in counts_by_report.items()],
+                [ReportCount(*report[:-1], count, report[-1]) for report, count in counts_by_report.items()],
                 [served for _, entry in self._directory.all_entries() for served in entry.last_good.all()],
                 lost=sorted(lost),
             )
@@ -209,6 +214,8 @@ class Streams:
 
 def _sanitized(report: StoreReport) -> StoreReport:
     """One pod's report must not be able to make a status write fail."""
+    progress = " ".join(report.progress[:MAX_MESSAGE_CHARACTERS].split())
+    report = msgspec.structs.replace(report, progress=progress)
     if not report.problem:
         return report
     reason = report.problem.reason

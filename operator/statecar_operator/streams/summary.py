@@ -22,6 +22,7 @@ class ReportCount(msgspec.Struct, frozen=True, array_like=True):
     serving_revision: int | None
     problem: Problem | None
     sidecars: int
+    progress: str = ""
 
 
 class SidecarSummary(msgspec.Struct, frozen=True, tag="Census"):

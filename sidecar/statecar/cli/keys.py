@@ -21,10 +21,19 @@ _NEVER_EMPTY = {
     "store": "the store",
     "key": "the key",
     "etag": "--etag",
+    "start": "--start",
+    "end": "--end",
     "actor_type": "--actor-type",
     "dapr_http_port": "--port",
     "endpoint": "--endpoint",
 }
+
+
+class _Page(msgspec.Struct):
+    keys: list[str]
+    results: list[msgspec.Raw] = []
+    """Raw, so that every digit is kept."""
+    token: str | None = None
 
 
 def add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
@@ -37,6 +46,13 @@ def add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
     else:
         add("key", metavar="KEY")
         add("--actor", nargs=2, metavar=("TYPE", "ID"), help="the key is this actor's")
+    if name == "list":
+        add("--start", metavar="KEY", help="from this key on")
+        add("--end", metavar="KEY", help="up to this key, which is left out")
+        add("--reverse", action="store_true", help="the last key first")
+        add("--values", action="store_true", help="a line of JSON for each key, with its value")
+    if name == "watch":
+        add("--key", metavar="KEY", help="only this key, in place of a prefix")
     if name == "get":
         add("--verbose", "-v", action="store_true", help="show the ETag and the expiry, on stderr")
     if name == "set":
@@ -112,18 +128,27 @@ def _write(
 
 def _list(client: Client, options: argparse.Namespace, out: BinaryIO) -> int:
     query = {"prefix": options.prefix, "actorType": options.actor_type, "token": None}
+    query |= {"start": options.start, "end": options.end}
+    query |= {name: "true" for name in ("reverse", "values") if getattr(options, name)}
     while True:
-        page = client.get_json(["statecar", "v1", options.store, "keys"], query)
-        # A key with a line break or a terminal's escape code is shown as a JSON string.
-        shown = (key if key.isprintable() and key[0] != '"' else json.dumps(key) for key in page["keys"])
-        out.write("".join(f"{key}\n" for key in shown).encode())
-        if not page.get("token"):
+        with client.call("GET", ["statecar", "v1", options.store, "keys"], query) as reply:
+            try:
+                page = msgspec.json.decode(reply.read(), type=_Page)
+            except ValueError:
+                raise client.not_a_sidecar() from None
+        if options.values:
+            out.writelines(msgspec.json.format(result, indent=-1) + b"\n" for result in page.results)
+        else:
+            # A key with a line break or a terminal's escape code is shown as a JSON string.
+            shown = (key if key.isprintable() and key[0] != '"' else json.dumps(key) for key in page.keys)
+            out.write("".join(f"{key}\n" for key in shown).encode())
+        if not page.token:
             return 0
-        query["token"] = page["token"]
+        query["token"] = page.token
 
 
 def _watch(client: Client, options: argparse.Namespace, out: BinaryIO) -> int:
-    query = {"prefix": options.prefix, "actorType": options.actor_type, "synced": "true"}
+    query = {"prefix": options.prefix, "actorType": options.actor_type, "key": options.key, "synced": "true"}
     with client.call("GET", ["statecar", "v1", options.store, "watch"], query) as reply:
         event = b""
         for line in reply:

@@ -136,6 +136,7 @@ class Slot:
             serving_revision=served.revision if served else None,
             problem=Problem(cause, str(self.error)) if self.error else None,
             holds_edit=isinstance(self.error, DataLeftBehind) and self.error.is_certain,
+            progress=self.serving.indexes.progress() if self.serving else "",
         )
 
     async def _follow(self) -> None:

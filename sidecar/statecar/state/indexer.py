@@ -27,8 +27,8 @@ CHECK_SECONDS = 60.0
 """The rest between two passes over a complete index."""
 DOUBT_SECONDS = 10.0
 """How long a sidecar has to say that it still declares an index."""
-_RETRY_SECONDS = 10.0
-_SAVE_SECONDS = 1.0
+RETRY_SECONDS = 10.0
+SAVE_SECONDS = 1.0
 _STEP_SECONDS = 24 * 3600.0
 # How many times as long as a step took the indexer then rests.
 _BUILD_REST, _CHECK_REST = 0.5, 19.0
@@ -136,7 +136,7 @@ class Indexer:
             name
             for name, entry in entries.items()
             if (entry.phase is not Phase.READY or now - seen_at[name][1] >= CHECK_SECONDS)
-            and now - self._failed_at.get(name, -math.inf) >= _RETRY_SECONDS
+            and now - self._failed_at.get(name, -math.inf) >= RETRY_SECONDS
         ]
 
     async def _lead(self, _saved: _Progress) -> None:
@@ -182,7 +182,7 @@ class Indexer:
             if at.cursor is None:
                 return at
             took = monotonic() - began
-            if monotonic() - saved_at >= _SAVE_SECONDS or (entry.phase is Phase.REPAIRING and step.mended):
+            if monotonic() - saved_at >= SAVE_SECONDS or (entry.phase is Phase.REPAIRING and step.mended):
                 await self._election.save(_Progress({**self._election.progress.passes, name: at}))
                 saved_at = monotonic()
             await asyncio.sleep(min(took * (_CHECK_REST if is_check else _BUILD_REST), 1.0))

@@ -38,6 +38,11 @@ class IndexStatus(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel
     keys_done: int = 0
     problem: str = ""
 
+    def sentence(self) -> str:
+        roughly = int(float(f"{self.keys_done:.0e}"))
+        done = f", at about {roughly:,} keys" if roughly else ""
+        return f"The index {self.index} is {self.phase.lower()}{done}{self.problem and ': '}{self.problem}."
+
 
 class Indexes:
     def __init__(self, plan: Plan, driver: Driver[Any], kept: KeptIndexes, lease: Lease) -> None:
@@ -75,6 +80,9 @@ class Indexes:
             )
             for name, entry in (dict.fromkeys(self._plan.indexes, unfiled) | self.entries).items()
         ]
+
+    def progress(self) -> str:
+        return " ".join(status.sentence() for status in self.statuses() if status.phase is not Phase.READY)
 
     async def update(self, change: Callable[[Entries], Entries]) -> None:
         """Changes the record, and follows the result."""

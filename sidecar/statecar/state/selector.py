@@ -51,7 +51,7 @@ class Selector:
             page = await self._indexes.relying_on(
                 used,
                 lambda: self._driver.scan_range(
-                    KeyRange(root, first, beyond, reverse), limit, self._is_strong(options)
+                    KeyRange(root, first, beyond, reverse, root + prefix), limit, self._is_strong(options)
                 ),
             )
         return KeyPage(

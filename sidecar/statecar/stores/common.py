@@ -1,12 +1,14 @@
 """Small pieces that several drivers share."""
 
+import heapq
 import re
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from statecar.errors import Conflict
 from statecar.stores.base import KeyPage, Write
+from statecar.stores.query import KeyRange
 
 
 def new_etag() -> str:
@@ -27,6 +29,12 @@ def expiry(write: Write) -> float | None:
 def ordered_page(keys: Sequence[str], limit: int) -> KeyPage:
     """A page from up to `limit` keys in the store's own order; the cursor is the last of them."""
     return KeyPage(list(keys), keys[-1] if len(keys) == limit else None)
+
+
+def page_of_range(all_keys: Iterable[str], keys: KeyRange, limit: int) -> KeyPage:
+    """For a database that can only give all of its keys."""
+    within = (key for key in all_keys if keys.start <= key and (keys.end is None or key < keys.end))
+    return ordered_page((heapq.nlargest if keys.reverse else heapq.nsmallest)(limit, within), limit)
 
 
 def prefix_end(prefix: str) -> str | None:

@@ -128,6 +128,8 @@ class KeyRange(msgspec.Struct, frozen=True):
     end: str | None
     """The least key that is beyond it, which is above `start`. None if there is no such text."""
     reverse: bool = False
+    prefix: str = ""
+    """Every key in the range starts with this, for a database that lists only by prefix."""
 
 
 class IndexStep(msgspec.Struct):

@@ -60,3 +60,12 @@ def test_only_sidecars_can_judge_a_pluggable_store():
     )
     assert compute_status(entry, {}, [])[0].ready == "Unknown"
     assert compute_status(entry, {"orders": 1}, [])[0].reason == "Loading"
+
+
+def test_work_that_is_under_way_shows_in_the_message():
+    counts = [count(20, 20, None, 1), count(20, 20, None, 1, "The index status is building.")]
+    status, _ = compute_status(Entry(WANTED, None), {"orders": 2}, counts)
+    assert (status.ready, status.message) == (
+        "True",
+        "Sidecars have opened this store. The index status is building.",
+    )

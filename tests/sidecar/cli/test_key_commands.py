@@ -150,3 +150,13 @@ def test_watch_prints_the_state_and_then_each_change(statecar, sidecar, key):
             assert json.loads(watch.stdout.readline()) == {"event": "delete", "key": key}
         finally:
             watch.kill()
+
+
+def test_list_a_range_with_exact_values(statecar, key):
+    for number in range(4):
+        statecar("set", "store", f"{key}{number}", f'{{"n":\n{number}.10}}')
+    flags = "--start", f"{key}1", "--end", f"{key}3", "--reverse", "--values"
+    lines = [
+        json.loads(line, parse_float=str) for line in statecar("list", "store", key, *flags).out.splitlines()
+    ]
+    assert [(line["key"], line["data"]["n"]) for line in lines] == [(f"{key}2", "2.10"), (f"{key}1", "1.10")]

@@ -75,3 +75,24 @@ def test_delete_by_prefix_stays_inside_what_was_asked(shared_sidecar, shared_red
     assert allowing.http.delete("/statecar/v1/s/keys?prefix=app").json() == {"deleted": 0}
     assert allowing.http.delete(f"/statecar/v1/s/keys?prefix={key}").json() == {"deleted": 1}
     assert shared_redis.client.keys(f"*{key}") == [f"app||{key}".encode()]
+
+
+def test_a_range_in_reverse_with_its_values(shared_sidecar, key):
+    save(shared_sidecar, "memory", *(f"{key}{number}" for number in range(6)))
+    query = {"prefix": key, "start": f"{key}1", "end": f"{key}4", "reverse": "true", "limit": 2}
+    assert list(pages(shared_sidecar, "memory", **query)) == [[f"{key}3", f"{key}2"], [f"{key}1"]]
+    path = "/statecar/v1/memory/keys"
+    page = shared_sidecar.http.get(path, params=query | {"values": "true"}).json()
+    assert [(item["key"], item["data"]) for item in page["results"]] == [(f"{key}3", 1), (f"{key}2", 1)]
+    for slip in ({"reverse": "false", "token": page["token"]}, {"reverse": "backwards"}, {"values": ""}):
+        assert shared_sidecar.http.get(path, params=query | slip).status_code == 400
+    assert shared_sidecar.http.delete(path, params={"prefix": key, "start": f"{key}1"}).status_code == 400
+
+
+def test_values_need_no_order_but_a_range_does(shared_sidecar, key):
+    keys = {f"{key}{number}" for number in range(50)}
+    save(shared_sidecar, "redis", *keys)
+    found = pages(shared_sidecar, "redis", prefix=key, values="true", limit=7)
+    assert {each for page in found for each in page} == keys
+    refused = shared_sidecar.http.get("/statecar/v1/redis/keys", params={"start": key})
+    assert (refused.status_code, "need key order" in refused.text) == (400, True)

@@ -15,6 +15,7 @@ from statecar.service.keyspace.watch import MAX_WATCHES
 from statecar.state.budget import Budget, Use
 from statecar.stores.base import Record
 from statecar.testing.harness import STORE, Harness, eventually, open_client
+from statecar.testing.keyspace import mirrored
 from tests.support.api import HttpApi, Item
 from tests.support.processes import wait_until
 from tests.support.proxy import FaultProxy
@@ -246,3 +247,25 @@ async def test_a_value_that_another_watcher_encoded_first_is_not_told_twice():
             member.mark("a")
         await client.save("b", b"2")
         assert [await next_event(changes) for changes in watchers] == [[b"b2"]] * 2
+
+
+async def test_a_watch_of_one_key_scans_nothing(monkeypatch):
+    async with open_client(MEMORY, "app") as client:
+        for name in ("scan", "scan_range"):
+            monkeypatch.setattr(client.driver, name, None)
+        await client.save("cart2", b"0")
+        async with mirrored(client, Scope(key="cart")) as mirror:
+            assert mirror.values == {}
+            await client.save("cart3", b"0")
+            await client.save("cart", b"1")
+            await mirror.becomes(cart=b"1")
+            await client.delete("cart")
+            await mirror.becomes()
+
+
+def test_watching_one_key_over_http(shared_sidecar, key):
+    shared_sidecar.http.post("/v1.0/state/redis", json=[{"key": key + end, "value": 1} for end in ("", "2")])
+    with Watcher(shared_sidecar, "redis", key=key) as watcher:
+        assert watcher.values == {key: 1}
+    for slip in ({"key": ""}, {"key": "a||b"}, {"key": key, "prefix": "a"}):
+        assert shared_sidecar.http.get("/statecar/v1/redis/watch", params=slip).status_code == 400

@@ -120,6 +120,8 @@ class StoreReport(msgspec.Struct, frozen=True, kw_only=True):
     holds_edit: bool = False
     """The wanted definition is certain to leave data behind."""
     fetched_place: FetchedPlace | None = None
+    progress: str = ""
+    """Sentences on work that is under way. They change seldom, as each change is written to the status."""
 
 
 class Sink(Protocol):

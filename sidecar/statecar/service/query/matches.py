@@ -99,14 +99,20 @@ class Matches:
         if self._store.plan.capabilities.scan_repeats:
             page.keys = [key for key in page.keys if self._is_new(key)]
             await self._scan.reserve(_BYTES_PER_DIGEST * len(page.keys))
-        async for batch in self._scan.values(page):
+        keys = list(page.keys)
+        while keys:
+            await asyncio.sleep(0)
+            # At first only as many as would fill a page, and then as many again as have been read.
+            most = max(self._wanted.limit - self.keys_read, 0) or self.keys_read
+            batch = await self._scan.some_values(keys[:most], page.partitions)
             self.keys_read += len(batch)
             for at in range(len(batch)):  # no variable may keep a value past its batch
-                while not self._consider(*batch[at], take):
+                while not self._consider(keys[at], batch[at], take):
                     await self._scan.wait_to_keep()
                 if is_enough():
                     return True
                 await self._end_of_row()
+            del keys[: len(batch)], batch
         return False
 
     async def _judge_candidates(self, page: Candidates, take: Take, take_ordered: Take) -> None:

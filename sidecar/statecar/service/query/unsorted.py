@@ -51,7 +51,7 @@ async def in_key_order(
         return True
     scan.order, cursor = KeyOrder(), None if after is None else cursor_after(after)
     while True:
-        page = await scan.page(cursor, min(max(scan.batch.keys, matches.keys_read), KEYS_PER_PAGE))
+        page = await scan.page(cursor, min(max(_FULL_PAGE_KEYS, matches.keys_read), KEYS_PER_PAGE))
         if not is_in_key_order(page):
             raise IndexSetAside("the index of keys is no longer ready")
         if await matches.from_keys(page, rows.take, rows.overflowed) or (cursor := page.cursor) is None:

@@ -157,7 +157,8 @@ async def query(daprd: Daprd, request: pb.QueryRequest, headers: Headers) -> byt
         return pb.QueryResponse(items=items)
 
     parts: Iterator[pb.QueryResponse] = map(part, in_parts(drained(page.rows)))
-    return _within_limit(frame_merged(chain(parts, [pb.QueryResponse(token=page.token)])))
+    last = pb.QueryResponse(token=page.token, metadata={"keysRead": str(page.keys_read)})
+    return _within_limit(frame_merged(chain(parts, [last])))
 
 
 async def _transact(daprd: Daprd, component: Component, located: Sequence[tuple[Space, Change]]) -> None:

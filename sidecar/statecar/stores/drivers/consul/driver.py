@@ -13,9 +13,10 @@ import msgspec
 
 from statecar.errors import Conflict, CredentialsRefused, OutcomeUnknown, StateError, StoreFailure
 from statecar.stores.base import Driver, KeyPage, Read, Record, Write
-from statecar.stores.common import new_etag, ordered_page
+from statecar.stores.common import new_etag, ordered_page, page_of_range
 from statecar.stores.drivers.consul import ConsulSettings
 from statecar.stores.drivers.consul.api import Api, token_refused
+from statecar.stores.query import KeyRange
 
 Operation = dict[str, Any]
 
@@ -60,12 +61,18 @@ class ConsulDriver(Driver[ConsulSettings]):
         await self._commit(writes)
 
     async def scan(self, prefix: str, cursor: str | None, limit: int, strong: bool) -> KeyPage:
+        keys = await self._all_keys(prefix, strong)
+        return ordered_page(heapq.nsmallest(limit, (key for key in keys if key > (cursor or ""))), limit)
+
+    async def scan_range(self, keys: KeyRange, limit: int, strong: bool) -> KeyPage:
+        return page_of_range(await self._all_keys(keys.prefix, strong), keys, limit)
+
+    async def _all_keys(self, prefix: str, strong: bool) -> list[str]:
         """Consul has no pages, so each one is cut from the whole list."""
         start = self._path(prefix)
         query: dict[str, object] = {"keys": "", "consistent": ""} if strong else {"keys": ""}
         paths = await self._api.call(f"kv/{_carried(start)}", query, writes=False) or ()
-        keys = (path.removeprefix(self._path("")) for path in paths if path.startswith(start))
-        return ordered_page(heapq.nsmallest(limit, (key for key in keys if key > (cursor or ""))), limit)
+        return [path.removeprefix(self._path("")) for path in paths if path.startswith(start)]
 
     async def changes(self, prefix: str, notify: Callable[[str | None], None]) -> None:
         start, known, index = self._path(prefix), None, 0

@@ -21,7 +21,9 @@ SPECS = tuple(
         version=version,
         settings=EtcdSettings,
         driver=f"statecar.stores.drivers.etcd.driver:Etcd{version.upper()}Driver",
-        capabilities=_narrow(EtcdSettings(endpoints=()), Capabilities(transactions=True, ttl=True)),
+        capabilities=_narrow(
+            EtcdSettings(endpoints=()), Capabilities(transactions=True, ttl=True, key_ranges=True)
+        ),
         tested_against="real server",
         extra="etcd",
         narrow=_narrow,

@@ -12,9 +12,11 @@ from aetcd import rpc
 from statecar.errors import BadRequest, Conflict, CredentialsRefused, StateError
 from statecar.stores._shared.coalesce import BatchRefused, Coalescer
 from statecar.stores.base import Driver, KeyPage, Read, Record, Write
+from statecar.stores.common import ordered_page
 from statecar.stores.drivers.etcd import envelope
 from statecar.stores.drivers.etcd.cluster import Cluster
 from statecar.stores.drivers.etcd.settings import EtcdSettings
+from statecar.stores.query import KeyRange
 
 _REVISION = re.compile(r"[1-9][0-9]{0,17}")
 _NO_SUCH_REVISION = -1
@@ -87,6 +89,23 @@ class EtcdDriver(Driver[EtcdSettings]):
         )
         following = (reply.kvs[-1].key[len(first) :] + b"\0").hex() if reply.more else None
         return KeyPage([self._key_of(entry) for entry in reply.kvs], following)
+
+    async def scan_range(self, keys: KeyRange, limit: int, strong: bool) -> KeyPage:
+        request = rpc.RangeRequest(
+            key=self._path + keys.start.encode(),
+            range_end=self._path + (b"\xff" if keys.end is None else keys.end.encode()),
+            limit=limit,
+            keys_only=True,
+            sort_order="DESCEND" if keys.reverse else "NONE",
+        )
+        reply = await self._cluster.call(request)
+        names = (entry.key[len(self._path) :] for entry in reply.kvs)
+        # A name that another program wrote need not be text, and then has no place in the order.
+        found = [key for name in names if (key := name.decode(errors="replace")).encode() == name]
+        if reply.more and not found:
+            longer = await self.scan_range(keys, 2 * limit, strong)
+            return longer if len(longer.keys) <= limit else ordered_page(longer.keys[:limit], limit)
+        return KeyPage(found, found[-1] if reply.more else None)
 
     async def changes(self, prefix: str, notify: Callable[[str | None], None]) -> None:
         def on_reply(reply: Any) -> None:

@@ -6,7 +6,6 @@ that of a guard znode which every create of the key also updates.
 """
 
 import asyncio
-import heapq
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,9 +18,10 @@ from kazoo.protocol.states import ZnodeStat
 from statecar.errors import TooLarge
 from statecar.stores._shared.escaped_names import Names
 from statecar.stores.base import Driver, KeyPage, Read, Record, Write
-from statecar.stores.common import check_condition, ordered_page
+from statecar.stores.common import check_condition, page_of_range, prefix_end
 from statecar.stores.drivers.zookeeper import ZooKeeperSettings
 from statecar.stores.drivers.zookeeper.session import Session, translate
+from statecar.stores.query import KeyRange
 
 Step = tuple[Any, ...]
 """The name of a method of kazoo's transaction, and its arguments."""
@@ -77,13 +77,15 @@ class ZooKeeperDriver(Driver[ZooKeeperSettings]):
         await self._apply(writes)
 
     async def scan(self, prefix: str, cursor: str | None, limit: int, strong: bool) -> KeyPage:
+        start = prefix if cursor is None else max(prefix, cursor + "\0")
+        return await self.scan_range(KeyRange("", start, prefix_end(prefix)), limit, strong)
+
+    async def scan_range(self, keys: KeyRange, limit: int, strong: bool) -> KeyPage:
         """ZooKeeper has no pages, so each one is cut from the whole list."""
         root = self.settings.root
         await self._sync()
         names = await self._session.call(lambda client: client.get_children_async(root or "/")) or ()
-        keys = filter(None, map(self._names.key, names))
-        wanted = (key for key in keys if key.startswith(prefix) and key > (cursor or ""))
-        return ordered_page(await asyncio.to_thread(heapq.nsmallest, limit, wanted), limit)
+        return await asyncio.to_thread(page_of_range, filter(None, map(self._names.key, names)), keys, limit)
 
     def _path(self, key: str) -> str:
         return f"{self.settings.root}/{self._names.of(key)}"
