@@ -27,7 +27,7 @@ var (
 	protocol    = flag.String("protocol", "http", "http or grpc")
 	port        = flag.Int("port", 3500, "")
 	store       = flag.String("store", "store", "")
-	operation   = flag.String("operation", "get", "get, save, conditional, bulk or transaction")
+	operation   = flag.String("operation", "get", "get, save, order, conditional, bulk or transaction")
 	size        = flag.Int("size", 1000, "bytes in a value")
 	connections = flag.Int("connections", 64, "")
 	seconds     = flag.Float64("seconds", 1, "")
@@ -66,6 +66,15 @@ func prepare(through client, number int, value []byte) func() {
 		return func() { get() }
 	case "save":
 		return save
+	case "order": // each save changes the fields that an index may hold
+		var saves []func()
+		for turn := range 16 {
+			fields := fmt.Sprintf(`{"customer":"load-%d","placedAt":%d,"status":"s%d",`, number, turn, turn)
+			order := slices.Concat([]byte(fields), value[1:len(value)-len(fields)-1], []byte(`"}`))
+			saves = append(saves, through.save(key, order, ""))
+		}
+		turn := 0
+		return func() { turn++; saves[turn%len(saves)]() }
 	case "conditional": // Dapr's save returns no ETag, so each needs a get
 		save()
 		return func() { through.save(key, value, get())() }

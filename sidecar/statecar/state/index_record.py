@@ -1,7 +1,7 @@
 """An index's entry in the keyspace record, and the changes that may be made to it."""
 
 import enum
-import secrets
+import os
 from collections.abc import Collection, Mapping
 
 import msgspec
@@ -31,7 +31,7 @@ class IndexEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_d
     problem: str = ""
 
     def entering(self, phase: Phase, problem: str = "") -> "IndexEntry":
-        return IndexEntry(phase, secrets.token_hex(6), self.holders, problem=problem)
+        return IndexEntry(phase, os.urandom(6).hex(), self.holders, problem=problem)
 
 
 Entries = dict[str, IndexEntry]
@@ -50,7 +50,7 @@ def with_declared(entries: Entries, holder: str, declared: Collection[str]) -> E
 def with_doubts(entries: Entries, holder: str, declared: Collection[str]) -> Entries:
     """Asks whether any sidecar of `holder`, which may have another generation, still wants the others."""
     return {
-        name: replace(entry, holders={**entry.holders, holder: secrets.token_hex(6)})
+        name: replace(entry, holders={**entry.holders, holder: os.urandom(6).hex()})
         if name not in declared and entry.holders.get(holder) == ""
         else entry
         for name, entry in entries.items()

@@ -121,7 +121,10 @@ class Indexer:
             await asyncio.wait([term])
         if not term.cancelled():
             term.result()
-        await self._election.resign(forget=True)
+        entries = self._indexes.entries
+        await self._election.resign(
+            forget=not any(self._saved_pass(*each).cursor for each in entries.items())
+        )
         self._indexes.problem = ""
 
     def _due(self) -> list[str]:

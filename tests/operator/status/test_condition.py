@@ -1,6 +1,5 @@
 import msgspec
 import pytest
-from msgspec.structs import replace
 
 from statecar.components.definitions.model import Definition, Problem
 from statecar_operator.components.directory import Entry
@@ -66,7 +65,7 @@ def test_only_sidecars_can_judge_a_pluggable_store():
 def test_work_that_is_under_way_shows_in_the_message():
     counts = [
         count(20, 20, None, 1),
-        replace(count(20, 20, None, 1), progress="The index status is building."),
+        msgspec.structs.replace(count(20, 20, None, 1), progress="The index status is building."),
     ]
     status, _ = compute_status(Entry(WANTED, None), {"orders": 2}, counts)
     assert (status.ready, status.message) == (

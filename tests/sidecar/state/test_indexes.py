@@ -97,6 +97,21 @@ async def test_another_sidecar_goes_on_where_the_builder_stopped(database):
         assert await newest(second) == ("o0028", 10)
 
 
+async def test_a_build_goes_on_from_where_it_failed(database):
+    failures = [Unavailable("the connection was lost")]
+
+    async def fail_once(_driver, cursor):
+        if cursor == "shop||o0019" and failures:
+            raise failures.pop()
+
+    database.before_step = fail_once
+    async with sidecar("other") as other:
+        await save_orders(other, range(30))
+    async with sidecar(indexes=INDEX) as shop:
+        await until_indexes_settle(shop)
+    assert (failures, database.steps) == ([], [None, "shop||o0009", "shop||o0019", "shop||o0029"])
+
+
 async def test_a_write_that_began_before_the_index_and_lands_after_its_build_is_indexed(database):
     sent, arrives = asyncio.Event(), asyncio.Event()
 
