@@ -108,6 +108,9 @@ def test_each_field_and_each_mistake(tmp_path, vault, redis):
         on_redis(redis, "text", secrets_from("v-text"), redisPassword=PASSWORD, keyPrefix=secret("text"))
     )
 
+    manifests.append(on_redis(redis, "quoted", secrets_from("v-usual"), valueCodecs=usual))
+    cases["quoted"] = None, None, "has a codec"
+
     with Sidecar(tmp_path, *manifests, env={"TOKEN": vault.token}) as sidecar:
         # Ready means that each has been tried, so there is nothing to wait for.
         errors = {case: sidecar.health(case)["error"] for case in cases}
@@ -242,6 +245,25 @@ def test_a_secret_that_names_an_empty_place_is_held_also_after_a_restart(tmp_pat
         wait_until(lambda: sidecar.health("store")["healthy"])
         assert api.value("store", "k") == b"4"
         api.close()
+
+
+def test_a_denied_type_of_secret_store_is_not_used(tmp_path, vault, redis):
+    rules = {"kind": "Configuration", "spec": {"components": {"deny": ["secretstores.hashicorp.vault"]}}}
+    write_manifests(tmp_path / "rules.yaml", {"apiVersion": "dapr.io/v1alpha1", **rules})
+    with Sidecar(
+        tmp_path, vault.component(), on_redis(redis), flags=["--config", tmp_path / "rules.yaml"]
+    ) as sidecar:
+        health = sidecar.health("store")
+    assert (health["healthy"], "components.deny" in health["error"]) == (False, True)
+
+
+def test_a_claim_on_actors_does_not_win_by_needing_no_secret(tmp_path, vault, redis):
+    claims = (
+        on_redis(redis, actorStateStore="true"),
+        component("m", "state.in-memory", actorStateStore="true"),
+    )
+    with Sidecar(tmp_path, vault.component(), *claims) as sidecar:
+        assert "keep it on one" in sidecar.http.get("/v1.0/actors/cart/1/state/k").text
 
 
 def test_export_reads_vault(tmp_path, vault, redis, name):

@@ -86,19 +86,23 @@ def key_prefix_of(definition: Definition, identity: Identity) -> str:
 
 
 def plan_secret_store(store: Definition, identity: Identity) -> SecretStorePlan:
-    """For one of `REMOTE_TYPES`. Raises `Misconfigured`."""
-    spec = REMOTE_TYPES[store.type.lower()]
+    """Raises `Misconfigured`."""
+    if not (spec := REMOTE_TYPES.get(store.type.lower())):
+        raise Misconfigured(
+            "this sidecar is too old for its type: recreate the pod", "UnsupportedSecretStore"
+        )
+    kind = spec.load_settings()
     if store.version.strip().lower() not in ("", "v0", "v1"):
         raise Misconfigured("set spec.version to v1", "UnknownVersion")
     metadata = {name: _fill_placeholders(value, identity) for name, value in store.metadata.items()}
-    SettingNames((spec.settings, RefreshSettings), spec.inert_fields).refuse_slips(metadata, claimed=())
+    SettingNames((kind, RefreshSettings), spec.inert_fields).refuse_slips(metadata, claimed=())
     return SecretStorePlan(
         spec=spec,
-        settings=parse_settings(spec.settings, metadata),
+        settings=parse_settings(kind, metadata),
         timeout=store.init_timeout,
         refresh_interval=parse_settings(RefreshSettings, metadata).interval,
         credentials=_worth_hiding(
-            *secret_texts(spec.settings, metadata), *(metadata[name] for name in store.secret_names)
+            *secret_texts(kind, metadata), *(metadata[name] for name in store.secret_names)
         ),
     )
 

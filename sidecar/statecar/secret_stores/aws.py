@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
 
-from statecar.secret_stores.catalog import ParameterStoreSettings, SecretsManagerSettings
 from statecar.secret_stores.reader import NoSuchSecret, Read, Secret, as_texts
+from statecar.secret_stores.settings import ParameterStoreSettings, SecretsManagerSettings
 from statecar.stores._shared import aws
 
 

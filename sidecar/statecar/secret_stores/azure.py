@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack
 from azure.core.exceptions import ResourceNotFoundError
 from azure.keyvault.secrets.aio import SecretClient
 
-from statecar.secret_stores.catalog import KeyVaultSettings
 from statecar.secret_stores.reader import NoSuchSecret, Read, Secret
+from statecar.secret_stores.settings import KeyVaultSettings
 from statecar.stores._shared import azure
 
 

@@ -8,7 +8,6 @@ from google.cloud.secretmanager_v1.services.secret_manager_service.transports im
     SecretManagerServiceGrpcAsyncIOTransport as Transport,
 )
 
-from statecar.errors import Misconfigured
 from statecar.secret_stores.reader import NoSuchSecret, Read, Secret
 from statecar.stores._shared import gcp
 from statecar.stores._shared.cloud_settings import GoogleSettings
@@ -28,9 +27,6 @@ async def connect(settings: GoogleSettings, stack: AsyncExitStack) -> Read:
                 if error.code() == grpc.StatusCode.NOT_FOUND:
                     raise NoSuchSecret("Secret Manager has no such secret in this project") from None
                 raise
-        try:
-            return {name: reply.payload.data.decode("utf-8-sig")}
-        except UnicodeDecodeError:
-            raise Misconfigured("it is binary: save it as UTF-8 text", "InvalidSecret") from None
+        return {name: reply.payload.data.decode("utf-8-sig")}
 
     return read

@@ -4,7 +4,7 @@ import asyncio
 import json
 import pkgutil
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,7 +51,8 @@ class Reader:
 
     async def aclose(self) -> None:
         self._read = None
-        await self._stack.aclose()
+        with suppress(Exception):  # a client that fails to close must not end the sidecar
+            await self._stack.aclose()
 
     async def _connect(self) -> Read:
         spec = self._plan.spec
@@ -69,7 +70,11 @@ class Reader:
     async def _read_one(self, read: Read, name: str) -> Secret | StateError:
         try:
             async with asyncio.timeout(self._plan.timeout):
-                return await read(name)
+                secret = await read(name)
+            "".join(secret.values()).encode()  # JSON can hold half a character
+            return secret
+        except UnicodeError:
+            return Misconfigured("it is not text: save it as UTF-8", "InvalidSecret")
         except Exception as error:
             return self._safe(error)
 

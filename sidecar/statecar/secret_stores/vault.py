@@ -13,8 +13,8 @@ import requests  # type: ignore[import-untyped, unused-ignore]
 from hvac import exceptions as vault_errors
 
 from statecar.errors import CredentialsRefused, Misconfigured, Unavailable
-from statecar.secret_stores.catalog import VaultSettings
 from statecar.secret_stores.reader import NoSuchSecret, Read, Secret, as_json, as_texts
+from statecar.secret_stores.settings import VaultSettings
 from statecar.stores._shared.tls import client_context
 from statecar.text import quote
 

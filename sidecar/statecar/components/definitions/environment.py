@@ -23,7 +23,8 @@ def is_reserved(name: str) -> bool:
 
 
 def with_environment(definition: Definition) -> Definition:
-    if not definition.env_names:
+    has_unfetched = any(map(definition.secret_names.get, definition.env_names))
+    if not definition.env_names or (has_unfetched and definition.problem):  # which says why
         return definition
     values = {
         item: clean_secret(read_variable(name, os.environ)) for item, name in definition.env_names.items()

@@ -6,7 +6,7 @@ added below the source's revision and taken off again in reports.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -17,6 +17,7 @@ from statecar.components.definitions.model import (
     Assignment,
     Definition,
     FetchedPlace,
+    Problem,
     Sink,
     Snapshot,
     Source,
@@ -29,15 +30,21 @@ from statecar.components.sources.fetched_secrets import FetchedSecrets
 
 _VERSION_BITS = 32
 _REMEMBERED_REVISIONS = 32
+_DENIED = Problem(
+    "UnsupportedSecretStore", "the Configuration's components.deny lists its secret store's type"
+)
+
+Denies = Callable[[Definition], bool]
+"""Whether the Configuration in force forbids a Component."""
 
 
 class FetchingSource:
-    def __init__(self, source: Source, identity: Identity) -> None:
-        self._source, self._identity = source, identity
+    def __init__(self, source: Source, identity: Identity, denies: Denies = lambda _: False) -> None:
+        self._source, self._identity, self._denies = source, identity, denies
 
     async def run(self, sink: Sink) -> None:
         async with asyncio.TaskGroup() as tasks:
-            await self._source.run(_Fetcher(sink, self._identity, tasks))
+            await self._source.run(_Fetcher(sink, self._identity, self._denies, tasks))
 
 
 @dataclass
@@ -56,14 +63,49 @@ class _Passed:
 
 
 class _Fetcher:
-    def __init__(self, sink: Sink, identity: Identity, tasks: asyncio.TaskGroup) -> None:
-        self._sink, self._identity, self._tasks = sink, identity, tasks
+    def __init__(self, sink: Sink, identity: Identity, denies: Denies, tasks: asyncio.TaskGroup) -> None:
+        self._sink, self._identity, self._denies, self._tasks = sink, identity, denies, tasks
         self._snapshot = Snapshot()
         self._followed: dict[bytes, tuple[FetchedSecrets, asyncio.Task[None]]] = {}
         self._passed: dict[str, _Passed] = {}
         tasks.create_task(self._follow_reports())
 
     def apply(self, snapshot: Snapshot) -> None:
+        self._take(self._allowed(snapshot))
+        # The snapshot may have brought another Configuration. Nothing has been fetched in between.
+        if (allowed := self._allowed(snapshot)) != self._snapshot:
+            self._take(allowed)
+
+    def reports(self) -> list[StoreReport]:
+        return self._for_the_source(self._sink.reports())
+
+    async def reports_changed(self, seen: list[StoreReport]) -> list[StoreReport]:
+        reports = self._sink.reports()
+        while (translated := self._for_the_source(reports)) == seen:
+            reports = await self._sink.reports_changed(reports)
+        return translated
+
+    def _allowed(self, snapshot: Snapshot) -> Snapshot:
+        def judged(definition: Definition) -> Definition:
+            source = definition.secret_source
+            return (
+                replace(definition, problem=_DENIED) if source and self._denies(source.store) else definition
+            )
+
+        return replace(
+            snapshot,
+            stores=[
+                replace(
+                    each,
+                    wanted=judged(each.wanted),
+                    last_good=each.last_good and judged(each.last_good),
+                    as_served=each.as_served and judged(each.as_served),
+                )
+                for each in snapshot.stores
+            ],
+        )
+
+    def _take(self, snapshot: Snapshot) -> None:
         self._note(self._sink.reports())
         self._snapshot = snapshot
         self._follow_secrets()
@@ -75,15 +117,6 @@ class _Fetcher:
             if each.fetched_place and each.fetched_place != passed.told:
                 passed.told = passed.known = each.fetched_place
         self._pass_on()
-
-    def reports(self) -> list[StoreReport]:
-        return self._for_the_source(self._sink.reports())
-
-    async def reports_changed(self, seen: list[StoreReport]) -> list[StoreReport]:
-        reports = self._sink.reports()
-        while (translated := self._for_the_source(reports)) == seen:
-            reports = await self._sink.reports_changed(reports)
-        return translated
 
     def _follow_secrets(self) -> None:
         stores: dict[bytes, Definition] = {}
@@ -120,21 +153,31 @@ class _Fetcher:
                 secrets.suspect(key in suspects)
 
     def _pass_on(self) -> None:
-        waiting = [each for each in self._snapshot.stores if not self._has_tried(each)]
-        # Of two claims from the start neither wins, so one must not get ahead by needing no secret.
-        if any(claims_actor_store(each.wanted) for each in waiting):
-            waiting += [
-                each
-                for each in self._snapshot.stores
-                if claims_actor_store(each.wanted) and not self._passed[each.wanted.name].assignment
-            ]
+        waiting = self._waiting()
         for assignment in self._snapshot.stores:
             passed = self._passed[assignment.wanted.name]
-            if assignment not in waiting or _turns_encryption_on(passed.assignment, assignment):
+            if assignment.wanted.name not in waiting or _turns_encryption_on(passed.assignment, assignment):
                 passed.assignment = self._filled(assignment, passed)
         stores = [each.assignment for each in self._passed.values() if each.assignment]
         awaited = [name for name, each in self._passed.items() if not each.assignment]
         self._sink.apply(replace(self._snapshot, stores=stores, awaited=awaited))
+
+    def _waiting(self) -> set[str]:
+        """The stores whose secrets are being asked for, and the new ones that must not start before those."""
+        fetching = {
+            each.wanted.name: each.wanted for each in self._snapshot.stores if not self._has_tried(each)
+        }
+        # Of two claims from the start neither wins, so one must not get ahead by needing no secret.
+        has_a_claim = any(map(claims_actor_store, fetching.values()))
+        return fetching.keys() | {
+            wanted.name
+            for wanted in (each.wanted for each in self._snapshot.stores)
+            if not self._passed[wanted.name].assignment
+            and (
+                (has_a_claim and claims_actor_store(wanted))
+                or wanted.metadata.get("moveto", "").strip() in fetching
+            )
+        }
 
     def _has_tried(self, assignment: Assignment) -> bool:
         needs = _needs(assignment.wanted, assignment.last_good, assignment.as_served)
@@ -202,12 +245,15 @@ class _Fetcher:
 
 
 def _place_in(report: StoreReport, passed: _Passed) -> FetchedPlace | None:
-    if not (served := passed.places.get(report.serving_revision or -1)):
+    if report.serving_revision is None:
         return None
-    wanted = passed.places.get(report.wanted_revision, "")
+    served, wanted = (
+        passed.places.get(each, "") for each in (report.serving_revision, report.wanted_revision)
+    )
     # A hold stands while the old place is down, and ends once the edit is undone.
     was_held = passed.known and passed.known.held == wanted != served
-    return FetchedPlace(served, wanted if report.holds_edit or was_held else "")
+    held = wanted if report.holds_edit or was_held else ""
+    return FetchedPlace(served, held) if served or held else None
 
 
 def _needs(*definitions: Definition | None) -> Iterator[tuple[Definition, set[str]]]:

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 @contextlib.asynccontextmanager
 async def running(sidecar: Sidecar) -> AsyncIterator[None]:
     """`sidecar.registry.ready` is set once each store has been tried."""
-    source = FetchingSource(_source(sidecar.config), sidecar.config.identity)
+    source = FetchingSource(_source(sidecar.config), sidecar.config.identity, sidecar.policy.denies)
     try:
         async with asyncio.TaskGroup() as tasks:
             loading = tasks.create_task(source.run(sidecar.policy))

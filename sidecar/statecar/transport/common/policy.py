@@ -61,18 +61,18 @@ class Policy:
             self._load(snapshot.configuration)
         if self.problem:  # it may deny any of them
             snapshot = replace(snapshot, stores=[])
-        denied = {each.wanted.name for each in snapshot.stores if self._denies(each.wanted)}
+        denied = {each.wanted.name for each in snapshot.stores if self.denies(each.wanted)}
         for name in denied - self._denied_stores:
             log.warning("store %s: not served, as spec.components.deny lists its type", quote(name))
         self._denied_stores = denied
         stores = [
-            replace(each, last_good=None) if self._denies(each.last_good) else each
+            replace(each, last_good=None) if self.denies(each.last_good) else each
             for each in snapshot.stores
             if each.wanted.name not in denied
         ]
         # A last good definition of a denied type would otherwise go on serving.
         slots = self._registry.slots.values()
-        if stale := {slot.name for slot in slots if self._denies(slot.served)}:
+        if stale := {slot.name for slot in slots if self.denies(slot.served)}:
             kept = [each for each in stores if each.wanted.name not in stale]
             self._registry.apply(replace(snapshot, stores=kept))
         self._registry.apply(replace(snapshot, stores=stores))
@@ -83,7 +83,7 @@ class Policy:
     async def reports_changed(self, seen: list[StoreReport]) -> list[StoreReport]:
         return await self._registry.reports_changed(seen)
 
-    def _denies(self, definition: Definition | None) -> bool:
+    def denies(self, definition: Definition | None) -> bool:
         return bool(definition and self.configuration.denies_component(definition.type, definition.version))
 
     def _load(self, named: NamedConfiguration) -> None:
