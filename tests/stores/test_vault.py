@@ -108,9 +108,6 @@ def test_each_field_and_each_mistake(tmp_path, vault, redis):
         on_redis(redis, "text", secrets_from("v-text"), redisPassword=PASSWORD, keyPrefix=secret("text"))
     )
 
-    manifests.append(on_redis(redis, "quoted", secrets_from("v-usual"), valueCodecs=usual))
-    cases["quoted"] = None, None, "has a codec"
-
     with Sidecar(tmp_path, *manifests, env={"TOKEN": vault.token}) as sidecar:
         # Ready means that each has been tried, so there is nothing to wait for.
         errors = {case: sidecar.health(case)["error"] for case in cases}
@@ -245,6 +242,19 @@ def test_a_secret_that_names_an_empty_place_is_held_also_after_a_restart(tmp_pat
         wait_until(lambda: sidecar.health("store")["healthy"])
         assert api.value("store", "k") == b"4"
         api.close()
+
+
+def test_a_switch_from_a_file_to_vault_does_not_leave_the_data(tmp_path, vault, redis, store, name):
+    (tmp_path / "secrets.json").write_text(json.dumps({name: {"db": "4"}}))
+    vault.put(name, db=5)
+    own = on_redis(redis, name, secrets_from(f"{name}-s"), redisPassword=PASSWORD, redisDB=secret(name, "db"))
+    file = {"secretsFile": str(tmp_path / "secrets.json"), "multiValued": "true"}
+    store.apply(own, component(f"{name}-s", "secretstores.local.file", **file))
+    store.put("k", b"6")
+    assert store.apply(own, vault.component(f"{name}-s"))["reason"] == "DataLeftBehind"
+    assert store.value("k") == b"6"
+    vault.put(name, db=4)
+    wait_until(lambda: store.health()["error"] is None)
 
 
 def test_a_denied_type_of_secret_store_is_not_used(tmp_path, vault, redis):

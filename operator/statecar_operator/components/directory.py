@@ -246,7 +246,8 @@ class Directory:
             definition, unread = await self._define(key, served.source | {"metadata": metadata}, secrets)
             failure = failure or unread
             if definition.revision != served.revision:  # a Secret has changed
-                definition = at_the_same_place(definition, served.place or _UNKNOWN_PLACE)
+                unknown = "" if definition.left_to_fetch else _UNKNOWN_PLACE
+                definition = at_the_same_place(definition, served.place or unknown)
             if entry.last_good.renew(served, definition):
                 self._announce(key[0])
         if self._is_latest(key, component) and not failure:

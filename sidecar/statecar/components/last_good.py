@@ -40,9 +40,10 @@ def in_this_environment(definition: Definition) -> Definition:
 
 
 def at_the_same_place(definition: Definition, digest: str) -> Definition:
-    """A last good spec follows a rotated password, but not a Secret that now names another database."""
-    if definition.left_to_fetch:  # the sidecar judges it, once it has the values
-        return definition
+    """A last good spec follows a rotated password, but not a Secret that now names another database.
+
+    One that served with fetched secrets has an empty digest, then and now. The sidecar judges it.
+    """
     if definition.problem or not definition.secret_names or place_digest(definition) == digest:
         return definition
     return msgspec.structs.replace(definition, problem=MOVED_BY_SECRETS)

@@ -68,6 +68,7 @@ async def test_after_a_bad_edit_or_deletion_a_new_pod_gets_the_secret_store_that
     await apply(world, vault())
     await world.start("first")
     await until(world.served)
+    await world.stop("first")  # the stand-in would serve any address
     entry = await apply(world, vault(vaultAddr="vault"))
     assert 'secret store "named": metadata vaultAddr must be a URL' in entry.problem.message
     world.api.remove("components", "named")
