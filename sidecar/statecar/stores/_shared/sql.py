@@ -15,8 +15,9 @@ from statecar.stores._shared.coalesce import BatchRefused, Coalescer
 from statecar.stores._shared.contention import outlasting_contention
 from statecar.stores._shared.sql_pool import Pool, SessionT
 from statecar.stores._shared.sql_quorum import Quorum, QuorumSettings
+from statecar.stores._shared.sql_select import SelectingDriver
 from statecar.stores._shared.sql_session import PURGE_ROWS, ConnectionLost, DiskFull, ReadOnly, Session
-from statecar.stores.base import Driver, KeyPage, Read, Record, Write
+from statecar.stores.base import KeyPage, Read, Record, Write
 from statecar.stores.common import Interval, new_etag
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ _PURGE_STEP_SECONDS = 600
 _PROBE_KEY = "||statecar-probe"
 
 
-class SqlDriver(Driver[SettingsT], Generic[SettingsT, SessionT]):
+class SqlDriver(SelectingDriver[SettingsT], Generic[SettingsT, SessionT]):
     bounds_reads = True
 
     def __init__(

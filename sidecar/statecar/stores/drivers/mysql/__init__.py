@@ -7,7 +7,9 @@ SPECS = (
         types=("state.mysql",),
         settings=MySqlSettings,
         driver="statecar.stores.drivers.mysql.driver:MySqlDriver",
-        capabilities=Capabilities(transactions=True, ttl=True, max_key_bytes=255),
+        capabilities=Capabilities(
+            transactions=True, ttl=True, key_ranges=True, indexes=True, max_key_bytes=255
+        ),
         tested_against="real server (MariaDB)",
         extra="mysql",
         inert_fields=("metadataTableName",),

@@ -1,13 +1,23 @@
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
 from statecar.errors import Misconfigured
 from statecar.stores._shared.sql import SqlDriver
+from statecar.stores._shared.sql_select import Fetch
 from statecar.stores.drivers.mysql import replicas
 from statecar.stores.drivers.mysql.connect import connect
+from statecar.stores.drivers.mysql.dialect import MySqlDialect
+from statecar.stores.drivers.mysql.indexes import Indexes
 from statecar.stores.drivers.mysql.layout import COLUMNS, Layout
 from statecar.stores.drivers.mysql.session import MySqlSession
 from statecar.stores.drivers.mysql.settings import MySqlSettings
+from statecar.stores.query import Index, IndexStep
 
 
 class MySqlDriver(SqlDriver[MySqlSettings, MySqlSession]):
+    dialect: MySqlDialect
+
     def __init__(self, settings: MySqlSettings) -> None:
         super().__init__(
             settings, max_connections=10, max_idle=60, cleanup_interval=settings.cleanup_interval
@@ -44,6 +54,29 @@ class MySqlDriver(SqlDriver[MySqlSettings, MySqlSession]):
             )
         layout.parses_json = columns["value"][0] == "json"
         layout.has_exact_keys = columns["id"][1] in ("utf8mb4_nopad_bin", "utf8mb4_0900_bin")
+        self.dialect = MySqlDialect(layout)
+
+    @contextlib.asynccontextmanager
+    async def statements(self, index: Index | None, strong: bool) -> AsyncIterator[Fetch]:
+        async def fetch(statement: str, in_key_order: bool = False) -> list[Any]:
+            return await session.fetch(statement)
+
+        async with self.pool.session() as session:
+            if strong:
+                await session.require_writable()
+            yield fetch
+
+    async def build_index(self, index: Index, cursor: str | None) -> IndexStep:
+        if index.paths:
+            self.dialect.require_followable(index)
+            async with self.pool.own_session() as session:
+                await Indexes(session, self.dialect, self.settings).build(index)
+        return IndexStep(None)
+
+    async def drop_index(self, index: Index, cursor: str | None) -> IndexStep:
+        async with self.pool.own_session() as session:
+            await Indexes(session, self.dialect, self.settings).drop(index)
+        return IndexStep(None)
 
     async def _alter(self, session: MySqlSession, statement: str) -> None:
         await session.execute(f"USE `{self.settings.schema}`")  # replication filters judge it by that

@@ -15,6 +15,9 @@ COLUMNS = (
     "row_id BIGINT UNSIGNED NOT NULL AUTO_INCREMENT, "
     "INDEX expiredate_idx (expiredate), UNIQUE KEY row_id_uidx (row_id)"
 )
+LIVE = "(expiredate IS NULL OR expiredate > NOW(6))"
+# On a table that Dapr made, `id = 'a'` also finds 'A' and 'a '.
+ID_BYTES = "CAST(CONVERT(id USING utf8mb4) AS BINARY)"
 _SHORT_DECIMAL = re.compile(r"-?[0-9.]{3,16}")
 
 

@@ -33,15 +33,12 @@ from statecar.stores.base import KeyPage, Record, Write
 from statecar.stores.common import new_etag, ordered_page, prefix_end
 from statecar.stores.drivers.mysql import replicas
 from statecar.stores.drivers.mysql.connect import Connection, connect
-from statecar.stores.drivers.mysql.layout import Layout
+from statecar.stores.drivers.mysql.layout import ID_BYTES, LIVE, Layout
 from statecar.stores.drivers.mysql.settings import MySqlSettings
 from statecar.text import quote
 
-_LIVE = "(expiredate IS NULL OR expiredate > NOW(6))"
-# On a table that Dapr made, `id = 'a'` also finds 'A' and 'a '.
-_ID_BYTES = "CAST(CONVERT(id USING utf8mb4) AS BINARY)"
-_IS_KEY = f"id = %(key)s AND {_ID_BYTES} = CAST(%(key)s AS BINARY)"
-_HAS_ETAG = f"CAST(eTag AS BINARY) = CAST(%(etag)s AS BINARY) AND {_LIVE}"
+_IS_KEY = f"id = %(key)s AND {ID_BYTES} = CAST(%(key)s AS BINARY)"
+_HAS_ETAG = f"CAST(eTag AS BINARY) = CAST(%(etag)s AS BINARY) AND {LIVE}"
 _KEYS_IN_A_STATEMENT = 500
 _KILL_SECONDS = 2.0
 
@@ -53,8 +50,9 @@ _REFUSALS: dict[int, tuple[type[StateError], str]] = {
     **dict.fromkeys(_READ_ONLY, (ReadOnly, "")),
     **dict.fromkeys((1021, 1114), (DiskFull, "")),
     **dict.fromkeys((1226, 1637), (Throttled, "")),
-    **dict.fromkeys((1044, 1049, 1054, 1142, 1143, 1146, 1227, 1273, 1665), (Misconfigured, "")),
-    **dict.fromkeys((1197, 1644), (StoreFailure, "")),
+    **dict.fromkeys((1044, 1049, 1054, 1142, 1143, 1146, 1176, 1227, 1273, 1665), (Misconfigured, "")),
+    **dict.fromkeys((1069, 1071, 1709, 1845, 1846, 1901), (Misconfigured, "")),  # of an index
+    **dict.fromkeys((1038, 1197, 1644), (StoreFailure, "")),
     **dict.fromkeys(
         (1267, 1270, 1271, 1366, 3988), (BadRequest, "the key column's character set lacks a character")
     ),
@@ -130,7 +128,7 @@ class MySqlSession(Session):
             rows = await self.fetch(
                 f"SELECT id, IF({is_large}, CONCAT('#', LENGTH(value)), CAST(value AS CHAR)), "
                 "isbinary, eTag, UNIX_TIMESTAMP(expiredate) "
-                f"FROM {self._layout.table} WHERE id IN %(keys)s AND {_LIVE}",
+                f"FROM {self._layout.table} WHERE id IN %(keys)s AND {LIVE}",
                 keys=tuple(keys[start : start + _KEYS_IN_A_STATEMENT]),
             )
             for key, value, is_binary, etag, expiry in rows:
@@ -143,14 +141,14 @@ class MySqlSession(Session):
     async def scan(self, prefix: str, cursor: str | None, limit: int, strong: bool) -> KeyPage:
         if strong:
             await self.require_writable()
-        end, conditions = prefix_end(prefix), [_LIVE, "true" if cursor is None else "id > %(cursor)s"]
+        end, conditions = prefix_end(prefix), [LIVE, "true" if cursor is None else "id > %(cursor)s"]
         if self._layout.has_exact_keys:
             conditions += ["id >= %(prefix)s", "id < %(end)s" if end else "true"]
         else:
             # A pattern's range in the index can miss a key with an emoji right after the fixed part.
             conditions += [
                 "id LIKE %(wider)s ESCAPE '!'",
-                f"{_ID_BYTES} LIKE CAST(%(pattern)s AS BINARY) ESCAPE '!'",
+                f"{ID_BYTES} LIKE CAST(%(pattern)s AS BINARY) ESCAPE '!'",
             ]
         rows = await self.fetch(
             f"SELECT id FROM {self._layout.table} FORCE INDEX (PRIMARY) "
@@ -178,7 +176,7 @@ class MySqlSession(Session):
             statement = (
                 f"INSERT INTO {table} (id, value, isbinary, eTag, expiredate) "
                 f"VALUES (%(key)s, %(text)s, %(binary)s, %(new)s, {expiry}) ON DUPLICATE KEY UPDATE "
-                f"eTag = IF(NOT {_LIVE} OR ({'false' if write.create_only else _IS_KEY}), %(new)s, eTag), "
+                f"eTag = IF(NOT {LIVE} OR ({'false' if write.create_only else _IS_KEY}), %(new)s, eTag), "
             ) + ", ".join(
                 f"{column} = IF(eTag = %(new)s, VALUES({column}), {column})"
                 for column in ("id", "value", "isbinary", "expiredate")

@@ -9,7 +9,9 @@ SPECS = tuple(
         settings=settings,
         driver="statecar.stores.drivers.postgresql.driver:PostgresDriver",
         # The most that an entry of the primary key's index holds.
-        capabilities=Capabilities(transactions=True, ttl=True, max_key_bytes=2692),
+        capabilities=Capabilities(
+            transactions=True, ttl=True, key_ranges=True, indexes=True, max_key_bytes=2692
+        ),
         tested_against="real server",
         extra="postgresql",
         inert_fields=("queryExecMode",),

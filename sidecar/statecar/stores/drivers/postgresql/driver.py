@@ -1,18 +1,23 @@
+import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Self
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any, Self
 
-from statecar.errors import Conflict, IllegalKey, OutcomeUnknown, StateError, Unavailable
+from statecar.errors import Conflict, IllegalKey, Misconfigured, OutcomeUnknown, StateError, Unavailable
 from statecar.stores._shared.coalesce import BatchRefused, Coalescer
 from statecar.stores._shared.sql import SqlDriver, apply_together
+from statecar.stores._shared.sql_select import Fetch
 from statecar.stores.base import KeyPage, Write
 from statecar.stores.drivers.postgresql import notifications, schema
 from statecar.stores.drivers.postgresql.connect import connect
+from statecar.stores.drivers.postgresql.dialect import PostgresDialect, V1Dialect, V2Dialect
+from statecar.stores.drivers.postgresql.indexes import Indexes, provide_functions
 from statecar.stores.drivers.postgresql.layout import V1, V2
 from statecar.stores.drivers.postgresql.session import PostgresSession
 from statecar.stores.drivers.postgresql.settings import V1Settings, V2Settings
 from statecar.stores.drivers.postgresql.standbys import Standbys
+from statecar.stores.query import Index, IndexStep
 from statecar.text import quote
 
 _INDEX_CHECK_SECONDS = 300
@@ -23,6 +28,8 @@ class _OneItemFailed(StateError):
 
 
 class PostgresDriver(SqlDriver[V1Settings | V2Settings, PostgresSession]):
+    dialect: PostgresDialect
+
     def __init__(self, settings: V1Settings | V2Settings) -> None:
         pool_size = max(settings.max_connections, 0) or int(settings.options.get("pool_max_conns", 0))
         super().__init__(
@@ -37,7 +44,10 @@ class PostgresDriver(SqlDriver[V1Settings | V2Settings, PostgresSession]):
             lambda: Coalescer(self._write_batch, max_items=256)
         )
         self._standbys = Standbys()
-        self._next_index_check = 0.0
+        self.dialect = (V1Dialect if isinstance(settings, V1Settings) else V2Dialect)(self._layout)
+        self._indexes = Indexes(self.dialect, self.pool)
+        self._has_json_column = False
+        self._next_index_check = self._next_function_check = 0.0
 
     def inherit(self, previous: Self) -> None:
         super().inherit(previous)
@@ -48,6 +58,16 @@ class PostgresDriver(SqlDriver[V1Settings | V2Settings, PostgresSession]):
 
     async def prepare(self, session: PostgresSession) -> None:
         await schema.prepare(session, self._layout, self.settings.metadata_table)
+        ((self.dialect.schema, self.dialect.is_utf8, self._has_json_column),) = await session.fetch(
+            "SELECT relnamespace::regnamespace::text, current_setting('server_encoding') = 'UTF8', "
+            "atttypid = 'json'::regtype FROM pg_class c JOIN pg_attribute ON attrelid = c.oid "
+            "WHERE c.oid = $1::text::regclass AND attname = 'value'",
+            self._layout.table,
+        )
+
+    async def close(self) -> None:
+        await self._indexes.close()
+        await super().close()
 
     def check(self, write: Write) -> None:
         if "\0" in write.key:
@@ -68,10 +88,62 @@ class PostgresDriver(SqlDriver[V1Settings | V2Settings, PostgresSession]):
         await self.save(write, b"")
 
     async def scan(self, prefix: str, cursor: str | None, limit: int, strong: bool) -> KeyPage:
-        if time.monotonic() > self._next_index_check:
-            self._next_index_check = time.monotonic() + _INDEX_CHECK_SECONDS
-            self.jobs.start("index the keys", self._index_keys)
+        self._want_key_order()
         return await super().scan(prefix, cursor, limit, strong)
+
+    async def can_judge(self) -> bool:
+        if self._has_json_column or not self.dialect.is_utf8:
+            return False
+        if isinstance(self.dialect, V2Dialect) and time.monotonic() > self._next_function_check:
+            with contextlib.suppress(Misconfigured):  # queries work without them
+                async with self.pool.session() as session:
+                    await provide_functions(session, self.dialect)
+            self._next_function_check = time.monotonic() + _INDEX_CHECK_SECONDS
+        return True
+
+    @contextlib.asynccontextmanager
+    async def statements(self, index: Index | None, strong: bool) -> AsyncIterator[Fetch]:
+        """With no statistics on codes, the planner must be told to follow an index and not to sort."""
+
+        async def fetch(statement: str, in_key_order: bool = False) -> Sequence[Any]:
+            if in_key_order and not index:
+                self._want_key_order()
+                await session.execute("SET LOCAL enable_sort = off")
+            rows = await session.fetch_once(statement)
+            if in_key_order and not index:
+                await session.execute("SET LOCAL enable_sort = on")
+            return rows
+
+        setup = ""
+        if index:
+            name = self.dialect.text(f"{self.dialect.schema}.{self.dialect.index_name(index)}")
+            setup = "".join(f"SET LOCAL enable_{way} = off;" for way in ("seqscan", "bitmapscan", "sort"))
+            setup += f"SELECT {name}::regclass"  # which raises if the index is gone
+        try:
+            async with self.pool.session() as session:
+                await session.begin_reading(strong, setup)
+                yield fetch
+                await session.execute("COMMIT")
+        except Misconfigured:
+            self._next_function_check = 0.0  # they may have been dropped
+            raise
+
+    async def build_index(self, index: Index, cursor: str | None) -> IndexStep:
+        if not index.paths:
+            await self._index_keys()
+            return IndexStep(None)
+        if self._has_json_column or not self.dialect.is_utf8:
+            raise Misconfigured(
+                "an index needs a database in UTF8, and a value column that is not of type json"
+            )
+        for path in index.paths:
+            if not self.dialect.can_follow(path):
+                raise Misconfigured(f"the path {quote(path)} is too long to index, or has a NUL")
+        return await self._indexes.build(index, cursor)
+
+    async def drop_index(self, index: Index, cursor: str | None) -> IndexStep:
+        await self._indexes.drop(index)
+        return IndexStep(None)
 
     async def changes(self, prefix: str, notify: Callable[[str | None], None]) -> None:
         try:
@@ -79,6 +151,11 @@ class PostgresDriver(SqlDriver[V1Settings | V2Settings, PostgresSession]):
                 await notifications.listen(session, self._layout.table, prefix, notify)
         except TimeoutError:
             raise Unavailable("PostgreSQL has gone silent") from None
+
+    def _want_key_order(self) -> None:
+        if time.monotonic() > self._next_index_check:
+            self._next_index_check = time.monotonic() + _INDEX_CHECK_SECONDS
+            self.jobs.start("index the keys", self._index_keys)
 
     async def _index_keys(self) -> None:
         async with self.pool.own_session() as session:

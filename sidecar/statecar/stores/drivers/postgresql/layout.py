@@ -39,7 +39,7 @@ class Layout(ABC):
     expiry: str
 
     def __init__(self) -> None:
-        live = f"(t.{self.expiry} IS NULL OR t.{self.expiry} > {_NOW})"
+        self.live = live = f"(t.{self.expiry} IS NULL OR t.{self.expiry} > {_NOW})"
         flags = "".join(f", {name}" for name, *_ in self.content[1:])
         head = f"SELECT key, {self.etag}, date_part('epoch', {self.expiry})"
         wanted = f"WHERE key = ANY($1::text[]) AND {live}"

@@ -25,9 +25,7 @@ async def listen(
             notify(str(key))
 
     async with asyncio.timeout(4 * _HEARTBEAT_SECONDS):
-        # A pooler answers the login itself, with a process id of its own making.
-        ((pid,),) = await session.fetch("SELECT pg_backend_pid()")
-        if pid != session.connection.get_server_pid():
+        if await session.is_pooled():
             raise NotSupported("notifications do not pass through a connection pooler")
         await session.execute("SET lock_timeout = '250ms'")
         state = await _table_state(session, table)

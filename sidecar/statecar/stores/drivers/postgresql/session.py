@@ -83,6 +83,24 @@ class PostgresSession(Session):
             unsent = statement is None and isinstance(failure, ConnectionLost)
             raise (Unavailable(str(failure)) if unsent else failure) from None
 
+    async def fetch_once(self, query: str) -> Sequence[Any]:
+        """For a statement that is not worth remembering. It takes two round trips, so begin a transaction."""
+        try:
+            return await self.connection.fetch(query)
+        except _FAILURES as error:
+            raise self._translate(error) from None
+
+    async def is_pooled(self) -> bool:
+        """A pooler answers the login itself, with a process id of its own making."""
+        ((pid,),) = await self.fetch("SELECT pg_backend_pid()")
+        return bool(pid != self.connection.get_server_pid())
+
+    async def begin_reading(self, strong: bool, setup: str) -> None:
+        await self.execute(f"BEGIN; SET LOCAL jit = off; {setup}")
+        # Inside the transaction, which a pooler keeps on one server.
+        if strong and (await self.fetch("SELECT pg_is_in_recovery()"))[0][0]:
+            raise self._on_standby()
+
     async def read(
         self, keys: Sequence[str], max_value_bytes: int | None, strong: bool = False
     ) -> dict[str, Record | StateError | int]:
@@ -99,10 +117,7 @@ class PostgresSession(Session):
         if "\0" in prefix:
             return KeyPage([], None)
         # With stale statistics, the planner would sort all of the prefix's keys for every page.
-        await self.execute("BEGIN; SET LOCAL enable_sort = off; SET LOCAL jit = off")
-        # Inside the transaction, which a pooler keeps on one server.
-        if strong and (await self.fetch("SELECT pg_is_in_recovery()"))[0][0]:
-            raise self._on_standby()
+        await self.begin_reading(strong, "SET LOCAL enable_sort = off")
         rows = await self.fetch(self._layout.keys, like_prefix(prefix), cursor or "", limit)
         await self.execute("COMMIT")
         return KeyPage([key for key, live in rows if live], rows[-1][0] if len(rows) == limit else None)

@@ -1,27 +1,36 @@
-"""SQLite, off the event loop: one thread writes and another reads, so a locked file holds up no read."""
+"""SQLite, off the event loop. Writes, reads and queries each have a thread, so none holds up another."""
 
 import asyncio
+import contextlib
 import functools
 import sqlite3
+import threading
+import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from statecar.errors import Conflict, Misconfigured, OutcomeUnknown, StoreFailure, Unavailable
 from statecar.stores._shared.background import BackgroundJobs
 from statecar.stores._shared.bounded_reads import COALESCED_BYTES, Result
 from statecar.stores._shared.coalesce import Coalescer
+from statecar.stores._shared.sql_select import Fetch, SelectingDriver
 from statecar.stores._shared.subscribers import Notify, Subscribers
-from statecar.stores.base import Driver, KeyPage, Read, Record, Write
+from statecar.stores.base import KeyPage, Read, Record, Write
 from statecar.stores.common import Interval, ordered_page
+from statecar.stores.drivers.sqlite.change_log import ChangeLog
+from statecar.stores.drivers.sqlite.dialect import LEAST_VERSION, SqliteDialect
+from statecar.stores.drivers.sqlite.indexes import IndexTable
 from statecar.stores.drivers.sqlite.settings import SqliteSettings
 from statecar.stores.drivers.sqlite.table import Table
+from statecar.stores.query import Index, IndexStep
 
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.25
+_INDEX_STEP_SECONDS = 1.0
 _LOCKED = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 _TRANSIENT = (*_LOCKED, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL)
 _MISCONFIGURED = (
@@ -62,7 +71,8 @@ class _Worker:
         return work(self._table)
 
 
-class SqliteDriver(Driver[SqliteSettings]):
+class SqliteDriver(SelectingDriver[SqliteSettings]):
+    dialect: SqliteDialect
     bounds_reads = True
 
     def __init__(self, settings: SqliteSettings) -> None:
@@ -76,6 +86,8 @@ class SqliteDriver(Driver[SqliteSettings]):
         self._uri = settings.database.uri or f"file:/{uuid.uuid4()}?vfs=memdb"
         self._writer = _Worker(lambda: Table(self._uri, settings))
         self._reader = _Worker(lambda: Table(self._uri, settings))
+        self._querier = _Worker(lambda: Table(self._uri, settings, kept_statements=0))
+        self.dialect = SqliteDialect(settings.table)
         self._reads: Coalescer[str, Record | None] = Coalescer(
             lambda keys: self.get_many(keys, Read(max_bytes=COALESCED_BYTES))
         )
@@ -90,7 +102,7 @@ class SqliteDriver(Driver[SqliteSettings]):
 
     async def close(self) -> None:
         await self._jobs.close()
-        await asyncio.gather(self._reader.close(), self._writer.close())
+        await asyncio.gather(self._querier.close(), self._reader.close(), self._writer.close())
 
     async def ping(self) -> None:
         await self.get("", Read())
@@ -120,14 +132,61 @@ class SqliteDriver(Driver[SqliteSettings]):
         return ordered_page(await self._reader.run(lambda table: table.keys(prefix, cursor, limit)), limit)
 
     async def changes(self, prefix: str, notify: Notify) -> None:
-        """SQLite tells that another process has written, but not what."""
+        log = ChangeLog(self.settings.table)
         with self._subscribers.subscribed(prefix, notify):
-            seen = None
             while True:
-                if (version := await self._writer.run(Table.data_version)) != seen:
-                    seen = version
+                if (keys := await self._writer.run(log.read)) is None:
                     notify(None)
+                for key in keys or ():
+                    if key.startswith(prefix):
+                        notify(key)
                 await asyncio.sleep(_POLL_SECONDS)
+
+    async def can_judge(self) -> bool:
+        return sqlite3.sqlite_version_info >= LEAST_VERSION
+
+    @contextlib.asynccontextmanager
+    async def statements(self, index: Index | None, strong: bool) -> AsyncIterator[Fetch]:
+        # With no WAL, a long read on another connection would make writes fail rather than wait.
+        has_wal = not (self.settings.disable_wal or self.settings.database.is_in_memory)
+        worker, abandoned = self._querier if has_wal else self._writer, threading.Event()
+
+        def read(statement: str, table: Table) -> list[Any]:
+            with table.snapshot(abandoned.is_set):
+                if index:
+                    IndexTable(self.dialect, index).require_complete(table)
+                return table.fetch(statement)
+
+        async def fetch(statement: str, in_key_order: bool = False) -> list[Any]:
+            await self._reader.run(Table.require_own_file)  # connecting now could make another file
+            return await worker.run(functools.partial(read, statement))
+
+        try:
+            yield fetch
+        finally:
+            abandoned.set()
+
+    async def build_index(self, index: Index, cursor: str | None) -> IndexStep:
+        if not index.paths:
+            return IndexStep(None)
+        if not await self.can_judge():
+            raise Misconfigured(f"an index needs SQLite 3.38 or newer, and this is {sqlite3.sqlite_version}")
+        self.dialect.require_followable(index)
+        return await self._in_turns(IndexTable(self.dialect, index).fill_some)
+
+    async def drop_index(self, index: Index, cursor: str | None) -> IndexStep:
+        return await self._in_turns(IndexTable(self.dialect, index).drop_some)
+
+    async def _in_turns(self, work: Callable[[Table], IndexStep]) -> IndexStep:
+        """It rests as long as it works: other processes poll for the lock, and must find it free."""
+        keys, ends = 0, time.monotonic() + _INDEX_STEP_SECONDS
+        while (started := time.monotonic()) < ends:
+            step = await self._writer.run(work)
+            keys += step.keys
+            if step.cursor is None:
+                return IndexStep(None, keys)
+            await asyncio.sleep(time.monotonic() - started)
+        return IndexStep("unfinished", keys)  # the file holds how far it has come
 
     async def _write(self, writes: Sequence[Write]) -> str:
         return await self._commits.submit(

@@ -4,8 +4,9 @@ import base64
 import math
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from statecar.errors import Conflict, OutcomeUnknown, Unavailable
 from statecar.stores._shared.bounded_reads import Result, first_that_fit
@@ -13,16 +14,23 @@ from statecar.stores.base import Record, Write
 from statecar.stores.common import check_condition, expiry, new_etag, prefix_end
 from statecar.stores.drivers.sqlite.settings import SqliteSettings
 
-_LIVE = "(expiration_time IS NULL OR expiration_time > CURRENT_TIMESTAMP)"
+LIVE = "(expiration_time IS NULL OR expiration_time > CURRENT_TIMESTAMP)"
 _PURGE_ROWS = 2000
+_INSTRUCTIONS_PER_CHECK = 500_000
 
 
 class Table:
-    def __init__(self, uri: str, settings: SqliteSettings) -> None:
+    def __init__(self, uri: str, settings: SqliteSettings, kept_statements: int = 16) -> None:
         self._settings = settings
         self._name = f'"{settings.table}"'
-        self._db = sqlite3.connect(uri, uri=True, timeout=settings.busy_timeout, isolation_level=None)
-        self._metadata = f'"{settings.metadata_table}"'
+        self._db = sqlite3.connect(
+            uri,
+            uri=True,
+            timeout=settings.busy_timeout,
+            isolation_level=None,
+            cached_statements=kept_statements,
+        )
+        self.metadata = f'"{settings.metadata_table}"'
         # Anything less can lose an acknowledged write when the power fails.
         for pragma in ("synchronous = FULL", *settings.database.pragmas):
             self._db.execute(f"PRAGMA {pragma}")
@@ -34,8 +42,8 @@ class Table:
 
     def prepare(self) -> None:
         self._db.execute(f"PRAGMA journal_mode = {'DELETE' if self._settings.disable_wal else 'WAL'}")
-        metadata = self._metadata
-        with self._transaction():
+        metadata = self.metadata
+        with self.transaction():
             # Dapr inserts by position: keep these columns, in this order.
             self._db.execute(
                 f"CREATE TABLE IF NOT EXISTS {self._name} (key TEXT NOT NULL PRIMARY KEY, "
@@ -52,7 +60,7 @@ class Table:
     def read(self, keys: Sequence[str], max_bytes: int | None = None) -> list[Result]:
         query = (
             "SELECT CAST(value AS BLOB), is_binary, etag, CAST(strftime('%s', expiration_time) AS INTEGER) "
-            f"FROM {self._name} WHERE key = ? AND {_LIVE}"
+            f"FROM {self._name} WHERE key = ? AND {LIVE}"
         )
         rows = (self._db.execute(query, (key,)).fetchone() for key in keys)
         records = (
@@ -64,14 +72,23 @@ class Table:
         start = prefix if after is None else max(prefix, after + "\0")
         # A blob sorts after all text.
         rows = self._db.execute(
-            f"SELECT key FROM {self._name} WHERE key >= ? AND key < ? AND {_LIVE} ORDER BY key LIMIT ?",
+            f"SELECT key FROM {self._name} WHERE key >= ? AND key < ? AND {LIVE} ORDER BY key LIMIT ?",
             (start, prefix_end(prefix) or b"", limit),
         )
         return [key for (key,) in rows]
 
+    def fetch(self, statement: str, *parameters: object) -> list[Any]:
+        return self._db.execute(statement, parameters).fetchall()
+
+    def has_all(self, names: Sequence[str]) -> bool:
+        """Of tables, indexes or triggers."""
+        marks = ", ".join("?" * len(names))
+        found = self.fetch(f"SELECT 1 FROM sqlite_master WHERE name COLLATE NOCASE IN ({marks})", *names)
+        return len(found) == len(names)
+
     def write(self, calls: Sequence[Sequence[Write]]) -> list[str | Conflict]:
         """The calls share one commit, which is most of their cost. Gives each one's last new ETag."""
-        with self._transaction():
+        with self.transaction():
             return [self._apply(writes) for writes in calls]
 
     def data_version(self) -> int:
@@ -82,18 +99,16 @@ class Table:
         """Deletes the expired rows among the next few keys. Gives the last of those, unless none follow."""
         window = f"SELECT key FROM {self._name} WHERE key > ? ORDER BY key LIMIT {_PURGE_ROWS}"
         count, last = self._db.execute(f"SELECT count(*), max(key) FROM ({window})", (after,)).fetchone()
-        self._db.execute(
-            f"DELETE FROM {self._name} WHERE key > ? AND key <= ? AND NOT {_LIVE}", (after, last)
-        )
+        self._db.execute(f"DELETE FROM {self._name} WHERE key > ? AND key <= ? AND NOT {LIVE}", (after, last))
         return str(last) if count == _PURGE_ROWS else None
 
     def prove_room_for(self, size: int) -> None:
         """Only a commit is sure to reach the disk."""
-        with self._transaction():
+        with self.transaction():
             self._db.execute(
-                f"INSERT OR REPLACE INTO {self._metadata} VALUES ('statecar-probe', zeroblob(?))", (size,)
+                f"INSERT OR REPLACE INTO {self.metadata} VALUES ('statecar-probe', zeroblob(?))", (size,)
             )
-        self._db.execute(f"DELETE FROM {self._metadata} WHERE key = 'statecar-probe'")
+        self._db.execute(f"DELETE FROM {self.metadata} WHERE key = 'statecar-probe'")
 
     def require_own_file(self) -> None:
         """SQLite would go on writing to a file that has been deleted, and lose it all on closing."""
@@ -116,7 +131,7 @@ class Table:
     def _apply(self, writes: Sequence[Write]) -> str | Conflict:
         for write in writes:
             if write.etag is not None or write.create_only:
-                query = f"SELECT etag FROM {self._name} WHERE key = ? AND {_LIVE}"
+                query = f"SELECT etag FROM {self._name} WHERE key = ? AND {LIVE}"
                 row = self._db.execute(query, (write.key,)).fetchone()
                 try:
                     check_condition(write, row is not None, row and row[0])
@@ -148,7 +163,18 @@ class Table:
         return etag
 
     @contextmanager
-    def _transaction(self) -> Iterator[None]:
+    def snapshot(self, is_abandoned: Callable[[], bool] | None = None) -> Iterator[None]:
+        """For reads that must agree with each other, and that stop once nobody waits for them."""
+        self._db.execute("BEGIN")
+        self._db.set_progress_handler(is_abandoned, _INSTRUCTIONS_PER_CHECK)
+        try:
+            yield
+        finally:
+            self._db.set_progress_handler(None, 0)
+            self._db.rollback()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
         self.require_own_file()
         self._db.execute("BEGIN IMMEDIATE")
         try:

@@ -1,0 +1,155 @@
+"""The statements that find a selection's rows. Each row is a key, its ETag, and its sort terms."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from statecar.stores._shared import sql_codes as codes
+from statecar.stores._shared.sql_dialect import Dialect, all_of, any_of
+from statecar.stores._shared.sql_filter import SqlFilter
+from statecar.stores.query import Selection
+
+LOOSE, SURE = b"", codes.ABSENT
+"""The values of the sort term that puts the rows which the database cannot order before the others."""
+
+
+class Place(msgspec.Struct, array_like=True):
+    """Where a row lies in a statement's order."""
+
+    terms: list[bytes]
+    key: str | None
+    """None stands before every row whose terms start with these."""
+
+
+class _Term(NamedTuple):
+    sql: str
+    descending: bool = False
+
+
+class Statements:
+    def __init__(self, dialect: Dialect, selection: Selection) -> None:
+        self._dialect = dialect
+        self.filter = where = SqlFilter(dialect, selection)
+        self._doubt = where.doubt([key.path for key in selection.sort])
+        self._terms = [_Term(where.code(key.path), key.descending) for key in selection.sort]
+        self._served = len(where.index_order)
+        self._after = _place_of(selection)
+        # The index has no row of unknown place among the others. A path that it lacks may have some.
+        unindexed = [where.code(key.path) for key in selection.sort if key.path not in where.columns]
+        self.is_loose = self._doubt and unindexed and any_of([self._doubt, *map(self._is_coarse, unindexed)])
+
+    @property
+    def starts_with_loose_rows(self) -> bool:
+        return bool(self.is_loose) and not self._served
+
+    def unjudged_in_index(self, after: str | None, limit: int) -> str:
+        return self._by_key(self.filter.unjudged_in_index(), after, limit, reads_values=False)
+
+    def loose_rows(self, after: str | None, limit: int) -> str:
+        """Those that `in_order` starts with, but in order of key, which needs no sort for each page."""
+        conditions = [*self.filter.conditions(self._doubt), *self._seek([]), self.is_loose or "false"]
+        return self._by_key(conditions, after, limit, reads_values=True)
+
+    def in_order(self, last: Place | None, limit: int, edge: bytes | None = None) -> str:
+        """The rows after `last`, as far as those whose first term is `edge`."""
+        terms = self._all_terms()
+        # MySQL would not see that a name stands for a column of the index.
+        named = [
+            (term.sql if at < self._served else f"term{at}") + " DESC" * term.descending
+            for at, term in enumerate(terms)
+        ]
+        columns = "".join(f", {term.sql} AS term{at}" for at, term in enumerate(terms))
+        return (
+            f"SELECT {self._dialect.key}, {self._dialect.etag}{columns} {self._ordered_rows(last, edge)} "
+            f"ORDER BY {', '.join([*named, *self._key_order()])} LIMIT {limit:d}"
+        )
+
+    def edge(self, last: Place | None, limit: int) -> str | None:
+        """Finds the first term of a page's last row, for a database that would sort all rows beyond it."""
+        if self._dialect.sorts_incrementally or not self._served:
+            return None
+        first = self._terms[0]
+        return (
+            f"SELECT {first.sql} {self._ordered_rows(last, None)} "
+            f"ORDER BY {first.sql}{' DESC' * first.descending} LIMIT 1 OFFSET {limit - 1:d}"
+        )
+
+    def _all_terms(self) -> list[_Term]:
+        if not self.is_loose:
+            return self._terms
+        blob = self._dialect.blob
+        loose_first = _Term(f"CASE WHEN {self.is_loose} THEN {blob(LOOSE)} ELSE {blob(SURE)} END")
+        return [*self._terms[: self._served], loose_first, *self._terms[self._served :]]
+
+    def _ordered_rows(self, last: Place | None, edge: bytes | None) -> str:
+        places = [place for place in (self._after, last) if place]
+        conditions = [*self._seek(places, edge), *self.filter.conditions(self._doubt)]
+        if self._after:
+            conditions.append(self._beyond(self._terms, self._after, unless_loose=True))
+        if last:
+            conditions.append(self._beyond(self._all_terms(), last))
+        return f"FROM {self._dialect.source(self.filter.index, bool(self._doubt))} WHERE {all_of(conditions)}"
+
+    def _seek(self, places: Sequence[Place], edge: bytes | None = None) -> list[str]:
+        """Where to start and stop in the index. SQLite would use only one of two bounds on the same side."""
+        dialect, where = self._dialect, self.filter
+        latest = places[-1] if places else Place([], None)
+        key = [] if latest.key is None else dialect.key_terms(where.index, latest.key)[:1]
+        if not where.open_paths:
+            return [dialect.at_least(key)] if key and not self._terms else []
+        column, (low, high) = where.columns[where.open_paths[0]], where.open_range()
+        start = None
+        if self._served:
+            first, last = (latest.terms or [None])[0], edge
+            least, most = (last, first) if self._terms[0].descending else (first, last)
+            high = high if most is None else min(high, codes.just_above(most))
+            if least is not None and least >= low:
+                low = least
+                if not self._terms[0].descending:
+                    start = self._start_among_ties(latest, key)
+        return [start or f"{column} >= {dialect.blob(low)}", f"{column} < {dialect.blob(high)}"]
+
+    def _start_among_ties(self, place: Place, key: list[tuple[str, str]]) -> str:
+        served = zip(self._terms[: self._served], place.terms, strict=False)
+        columns = [(term.sql, self._dialect.blob(code)) for term, code in served]
+        is_whole_order = len(self._terms) == self._served == len(self.filter.open_paths)
+        return self._dialect.at_least(columns + key if is_whole_order else columns)
+
+    def _beyond(self, terms: Sequence[_Term], place: Place, unless_loose: bool = False) -> str:
+        blob, index = self._dialect.blob, self.filter.index
+        pairs = [(term, blob(code)) for term, code in zip(terms, place.terms, strict=False)]
+        if place.key is not None:
+            pairs += [(_Term(sql), constant) for sql, constant in self._dialect.key_terms(index, place.key)]
+        cases = [f"WHEN {sql} <> {to} THEN {sql} {'<' if down else '>'} {to}" for (sql, down), to in pairs]
+        if unless_loose and self.is_loose:
+            cases.insert(self._served, f"WHEN {self.is_loose} THEN true")
+        return f"CASE {' '.join(cases)} ELSE {'true' if place.key is None else 'false'} END"
+
+    def _by_key(self, conditions: list[str], after: str | None, limit: int, reads_values: bool) -> str:
+        dialect, index = self._dialect, self.filter.index
+        if after is not None:
+            seek = dialect.at_least(dialect.key_terms(index, after)[:1])
+            conditions = [seek, *conditions, self._beyond([], Place([], after))]
+        return (
+            f"SELECT {dialect.key}, {dialect.etag} FROM {dialect.source(index, reads_values)} "
+            f"WHERE {all_of(conditions)} ORDER BY {', '.join(self._key_order())} LIMIT {limit:d}"
+        )
+
+    def _key_order(self) -> list[str]:
+        return [sql for sql, _ in self._dialect.key_terms(self.filter.index)]
+
+    def _is_coarse(self, code: str) -> str:
+        return f"{code} >= {self._dialect.blob(codes.ARRAY)} OR length({code}) >= {codes.CODE_BYTES}"
+
+
+def _place_of(selection: Selection) -> Place | None:
+    """It ends at the first coarse code, as rows that share one may lie on either side of `after`."""
+    if selection.after is None:
+        return None
+    terms = []
+    for value in selection.after.values:
+        terms.append(codes.code_of(value))
+        if not codes.is_exact(terms[-1]):
+            return Place(terms, None)
+    return Place(terms, selection.after.key)
