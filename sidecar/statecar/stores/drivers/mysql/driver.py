@@ -67,10 +67,9 @@ class MySqlDriver(SqlDriver[MySqlSettings, MySqlSession]):
             yield fetch
 
     async def build_index(self, index: Index, cursor: str | None) -> IndexStep:
-        if index.paths:
-            self.dialect.require_followable(index)
-            async with self.pool.own_session() as session:
-                await Indexes(session, self.dialect, self.settings).build(index)
+        self.dialect.require_followable(index)
+        async with self.pool.own_session() as session:
+            await Indexes(session, self.dialect, self.settings).build(index)
         return IndexStep(None)
 
     async def drop_index(self, index: Index, cursor: str | None) -> IndexStep:

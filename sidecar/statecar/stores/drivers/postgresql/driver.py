@@ -129,9 +129,6 @@ class PostgresDriver(SqlDriver[V1Settings | V2Settings, PostgresSession]):
             raise
 
     async def build_index(self, index: Index, cursor: str | None) -> IndexStep:
-        if not index.paths:
-            await self._index_keys()
-            return IndexStep(None)
         if self._has_json_column or not self.dialect.is_utf8:
             raise Misconfigured(
                 "an index needs a database in UTF8, and a value column that is not of type json"

@@ -167,8 +167,6 @@ class SqliteDriver(SelectingDriver[SqliteSettings]):
             abandoned.set()
 
     async def build_index(self, index: Index, cursor: str | None) -> IndexStep:
-        if not index.paths:
-            return IndexStep(None)
         if not await self.can_judge():
             raise Misconfigured(f"an index needs SQLite 3.38 or newer, and this is {sqlite3.sqlite_version}")
         self.dialect.require_followable(index)
