@@ -159,17 +159,16 @@ class SqlQueries(Suite):
 
     async def test_a_filter_at_its_limits_is_run_or_left_to_the_sidecar(self, client):
         await save_all(client, {"k": {"v": 1}})
-        deep = Compare("a.0.b.1.c.2", "<", 0)
-        for depth in range(8):
-            deep = AnyOf((AllOf((Among("v", (2,)), deep)), Among("v", (1,)))) if depth else deep
-            sort = tuple(SortKey(f"s{n}.0") for n in range(16))
-            after = Position((None,) * 16, "")
-            wanted = selection(client, deep, sort=sort, after=after)
-            page = await client.driver.select(wanted, None)
-            assert page is not None or depth > 2
-        wide = [Compare(f"p{n}", ">", n) for n in range(250)]
+        deep = Compare("a.0.b.1.c", "<", 0)
+        for depth in range(2, 9):
+            deep = (AllOf if depth % 2 else AnyOf)((Among("v", (1,)), deep))
+            sort = (*(SortKey(f"s{n}") for n in range(15)), SortKey("a.0.b.1.c"))
+            wanted = selection(client, deep, sort=sort, after=Position((None,) * 16, ""))
+            answers = await client.driver.select(wanted, None), await client.driver.totals(wanted, "v")
+            assert [answer is None for answer in answers] == [depth > 4] * 2
+        wide = [Compare(f"p{n % 70}", ">", n) for n in range(250)]
         page = await client.driver.select(selection(client, AnyOf((*wide, Among("v", (1,))))), None)
-        assert page is None or names(page.ordered) == ["k"]
+        assert names(page.ordered) == ["k"]
 
     async def test_an_indexed_page_reads_few_rows_however_deep(self, client, rows_read):
         await save_all(client, orders(ORDERS))
@@ -231,13 +230,15 @@ class SqlQueries(Suite):
         assert names(page.ordered) == ["o00001"]
         await drop(client.driver, index)
 
-    @pytest.mark.parametrize("name", ["o'; DROP TABLE state; --", "$body$ %s %(key)s ? ]", "é😀", "-1", "007"])
+    @pytest.mark.parametrize(
+        "name", ["o'; DROP TABLE state; --", "$body$ %s %(key)s ? ]", "é😀", "+1", "007"]
+    )
     async def test_a_path_is_only_data(self, client, name):
         index = index_of(client, f"in.{name}")
         await build(client.driver, index)
         await client.save("yes", json.dumps({"in": {name: 1}}, ensure_ascii=False).encode())
         await client.save("escaped", json.dumps({"in": {name: 1}}).encode())
-        await save_all(client, {"no": {"in": [1], name: 1}})
+        await save_all(client, {"no": {"in": [1, 1]}})
         for indexes in ([], [index]):
             wanted = selection(client, Among(f"in.{name}", (1,)), indexes=indexes)
             ordered, loose = await all_pages(client.driver, wanted)

@@ -1,5 +1,7 @@
 """Pushdown and indexes on MariaDB."""
 
+import uuid
+
 import pytest
 
 from statecar.errors import Misconfigured
@@ -26,6 +28,11 @@ def server(tmp_path_factory):
     with MariaDbServer(tmp_path_factory.mktemp("mariadb"), "--innodb-flush-log-at-trx-commit=2") as server:
         server.sql("CREATE DATABASE dapr_state_store")
         yield server
+
+
+@pytest.fixture
+def app_id():
+    return f"app{uuid.uuid4().hex[:10]}"
 
 
 def harness_for(server, **metadata):
@@ -64,7 +71,9 @@ async def test_daprs_table_is_queried_by_code_point_whatever_its_collation(serve
     async with open_client(harness_for(server, tableName="loose"), app_id) as client:
         keys, root = ["B", "a", "c\t", "c!", "é", "😀"], client.store.plan.prefix
         await save_all(client, {key: {"v": 1} for key in keys})
-        server.sql(f"""INSERT INTO dapr_state_store.loose VALUES ('{root.upper()}x', '{{"v":1}}', 0, '', NULL)""")
+        server.sql(
+            f"""INSERT INTO dapr_state_store.loose VALUES ('{root.upper()}x', '{{"v":1}}', 0, '', NULL)"""
+        )
         page = await client.driver.scan_range(KeyRange(root, root, root[:-1] + "}", reverse=True), 10, False)
         assert page.keys == [root + key for key in reversed(keys)]
         await build(client.driver, index := index_of(client, "v"))

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import uuid
 
 import asyncpg
 import pytest
@@ -29,6 +30,11 @@ def server(tmp_path_factory):
     options = "fsync=off", "plan_cache_mode=force_generic_plan"
     with PostgresServer(tmp_path_factory.mktemp("postgres"), *options) as server:
         yield server
+
+
+@pytest.fixture
+def app_id():
+    return f"app{uuid.uuid4().hex[:10]}"
 
 
 def harness_for(url, version, table):

@@ -65,7 +65,9 @@ async def test_a_build_goes_on_where_another_sidecar_stopped(harness, database, 
             await first.driver.select(newest_of_one_customer(first, index), None)
     # Another program writes rows that are indexed already, and rows that are not.
     database.execute("DELETE FROM state WHERE key BETWEEN 'app||o00004' AND 'app||o00030'")
-    database.execute("""UPDATE state SET value = '{"customer":"c1","placedAt":99}' WHERE key = 'app||o00000'""")
+    database.execute(
+        """UPDATE state SET value = '{"customer":"c1","placedAt":99}' WHERE key = 'app||o00000'"""
+    )
     database.execute("INSERT OR REPLACE INTO state VALUES ('app||o00034', '{', 0, '', NULL, '')")
     async with open_client(harness, "app") as second:
         assert await build(second.driver, index) == 4

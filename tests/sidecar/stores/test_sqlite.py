@@ -121,7 +121,7 @@ def test_the_defaults_are_durable(path):
     assert settings.cleanup_interval == 3600
 
 
-async def test_own_writes_are_reported_by_key_and_those_of_other_processes_as_a_whole(opened, database):
+async def test_writes_are_reported_by_key_and_those_of_other_apps_not_at_all(opened, database):
     async with opened() as client:
         reports = asyncio.Queue()
         following = asyncio.create_task(client.driver.changes("app||a", reports.put_nowait))
@@ -129,8 +129,37 @@ async def test_own_writes_are_reported_by_key_and_those_of_other_processes_as_a_
         await client.save("b", b"1")
         await client.transact(client.change("a1", b"1"), client.change("a2", None))
         assert [await reports.get(), await reports.get()] == ["app||a1", "app||a2"]
-        database.execute("DELETE FROM state")
+        database.execute("INSERT INTO state VALUES ('other||a', '1', 0, '', NULL, '')")
+        database.execute("UPDATE state SET key = 'app||a3' WHERE key = 'app||b'")
+        assert await _next_after(reports, "app||a1", "app||a2") == "app||a3"
+        database.execute("DELETE FROM state WHERE key IN ('app||a1', 'other||a')")
+        assert await reports.get() == "app||a1"
+        following.cancel()
+
+
+async def _next_after(reports, *repeats):
+    """A sidecar's own writes are reported again if another process wrote at about the same time."""
+    while (key := await reports.get()) in repeats:
+        pass
+    return key
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "WITH RECURSIVE numbers(n) AS (VALUES (1) UNION ALL SELECT n + 1 FROM numbers LIMIT 5000) "
+        "INSERT INTO state SELECT n, '1', 0, '', NULL, '' FROM numbers",
+        "DROP TRIGGER statecar_changes_state_delete",
+    ],
+)
+async def test_a_watch_is_told_when_the_log_of_keys_may_have_missed_some(opened, database, statement):
+    async with opened() as client:
+        reports = asyncio.Queue()
+        following = asyncio.create_task(client.driver.changes("app||", reports.put_nowait))
         assert await reports.get() is None
+        database.execute(statement)
+        assert await reports.get() is None
+        assert database.execute("SELECT count(*) FROM statecar_changes_state").fetchone()[0] <= 4096
         following.cancel()
 
 

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from statecar.errors import Misconfigured
 from statecar.stores._shared import sql_codes as codes
@@ -12,9 +12,9 @@ from statecar.text import quote
 
 MOST_NUMBER_CHARACTERS = 300
 
-# These have no one spelling in the databases' own paths.
-_PLAIN_NAME = re.compile(r'[^"\\/*\x00-\x1f]+')
-_MOST_ARRAY_STEPS = 3
+# Other names have no one spelling in the databases' own paths, and MariaDB refuses a first hyphen.
+_PLAIN_NAME = re.compile(r'(?!-)[^"\\/*\x00-\x1f]+')
+_MOST_ARRAY_STEPS = 2
 _BY_FIRST_CHARACTER = {
     "n": codes.NULL,
     "f": codes.FALSE,
@@ -59,6 +59,10 @@ class JsonTextDialect(Dialect):
     def is_beyond_the_sidecar(self) -> str:
         """The value may be nested too deep, or have a number too large, for the sidecar to take as JSON."""
 
+    def using_location(self, location: str, make: Callable[[str], str]) -> str:
+        """For a database that would rather have a name for a location that is deeply nested."""
+        return make(location)
+
     def position(self, part: str, whole: str) -> str:
         return f"instr({whole}, {part})"
 
@@ -71,7 +75,9 @@ class JsonTextDialect(Dialect):
         )
 
     def code(self, path: str) -> str:
-        location = self._location(steps_of(path))
+        return self.using_location(self._location(steps_of(path)), self._code_at)
+
+    def _code_at(self, location: str) -> str:
         json = self.json_at(location)
         negative = self._digits(f"substr({json}, 2)")
         for digit, reverse in zip(codes.DIGITS, codes.REVERSED_DIGITS, strict=True):
@@ -114,7 +120,8 @@ class JsonTextDialect(Dialect):
             if not self.can_follow(path):
                 raise Misconfigured(
                     f"this database cannot index the path {quote(path)}: it takes up to 16 steps, "
-                    f'{_MOST_ARRAY_STEPS} of them digits, and none that is empty or has one of " \\ / *'
+                    f"{_MOST_ARRAY_STEPS} of them digits, and none that is empty, starts with a hyphen "
+                    'or has one of " \\ / *'
                 )
 
     def _location(self, steps: Sequence[str]) -> str:
@@ -124,7 +131,7 @@ class JsonTextDialect(Dialect):
             if is_array_index(step):
                 parent = self.concat(*parts, self.text(plain))
                 index, name = self.text(f"[{int(step)}]"), self.text(f'."{step}"')
-                is_array = f"substr({self.json_at(parent)}, 1, 1) = '['"
+                is_array = f"{self._first_character(self.json_at(parent))} = '['"
                 parts, plain = [parent, f"CASE WHEN {is_array} THEN {index} ELSE {name} END"], ""
             else:
                 plain += f'."{step}"'

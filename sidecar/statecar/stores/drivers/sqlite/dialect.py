@@ -1,5 +1,7 @@
 """Queries in SQLite's SQL. Only built-in functions are used, as every program that writes runs an index's."""
 
+from collections.abc import Callable
+
 from statecar.stores._shared.sql_json_text import MOST_NUMBER_CHARACTERS, JsonTextDialect
 from statecar.stores.drivers.sqlite.table import LIVE
 from statecar.stores.query import Index
@@ -23,6 +25,16 @@ class SqliteDialect(JsonTextDialect):
 
     def text(self, text: str) -> str:
         return f"CAST({self.blob(text.encode())} AS TEXT)"
+
+    def key_constant(self, key: str) -> str:
+        """With the affinity that CAST gives it, an index could not seek a tuple that ends in it."""
+        return f"+{self.text(key)}"
+
+    def using_location(self, location: str, make: Callable[[str], str]) -> str:
+        """Before version 3.46, the parser has room for only about thirty nested calls."""
+        if "CASE" not in location:
+            return make(location)
+        return f"(SELECT {make('location')} FROM (SELECT {location} AS location))"
 
     def concat(self, *parts: str) -> str:
         return f"({' || '.join(parts)})"
@@ -77,7 +89,7 @@ class SqliteDialect(JsonTextDialect):
         return [f"substr({self.as_bytes('entry_key')}, 1, {len(start)}) = {self.blob(start)}"]
 
     def key_terms(self, index: Index | None, key: str = "") -> list[tuple[str, str]]:
-        return [("entry_key" if index else "key", self.text(key))]
+        return [("entry_key" if index else "key", self.key_constant(key))]
 
     def index_name(self, index: Index) -> str:
         return f"statecar_{index.name}_{self.table_name}"
