@@ -59,8 +59,10 @@ def random_sort(rng: random.Random) -> list[dict[str, str]]:
 
 def at(value: Any, path: str) -> Any:
     for step in filter(None, path.split(".")):
-        members = {str(index): item for index, item in enumerate(value)} if isinstance(value, list) else value
-        value = members.get(step, ABSENT) if isinstance(members, dict) else ABSENT
+        if isinstance(value, list):
+            value = dict(enumerate(value)).get(int(step), ABSENT) if step.isdigit() else ABSENT
+        else:
+            value = value.get(step, ABSENT) if isinstance(value, dict) else ABSENT
     return value
 
 
