@@ -55,7 +55,7 @@ class SqlFilter:
 
     def conditions(self, doubt: str | None) -> list[str]:
         """With `open_range`, these pass every row that may match, except `unjudged_in_index`."""
-        indexed, others = [], []
+        indexed, others = list[str](), list[str]()
         for part in self._parts:
             if part not in self._ranged():
                 is_indexed = all(leaf.path in self.columns for leaf in _leaves(part))

@@ -126,7 +126,7 @@ class JsonTextDialect(Dialect):
 
     def _location(self, steps: Sequence[str]) -> str:
         """The database's own path. Whether digits are a name or an index depends on the row."""
-        parts, plain = [], "$"
+        parts, plain = list[str](), "$"
         for step in steps:
             if is_array_index(step):
                 parent = self.concat(*parts, self.text(plain))

@@ -101,7 +101,7 @@ class Statements:
         column, (low, high) = where.columns[where.open_paths[0]], where.open_range()
         start = None
         if self._served:
-            first, last = (latest.terms or [None])[0], edge
+            first, last = next(iter(latest.terms), None), edge
             least, most = (last, first) if self._terms[0].descending else (first, last)
             high = high if most is None else min(high, codes.just_above(most))
             if least is not None and least >= low:

@@ -101,7 +101,7 @@ async def provide_functions(session: PostgresSession, dialect: PostgresDialect) 
             for signature, function in zip(signatures, dialect.functions, strict=True)
         )
         await session.execute(f"SELECT pg_advisory_xact_lock(hashtext('statecar tables')); {definitions}")
-    dialect.has_functions = present == len(signatures) or may_create
+    dialect.has_functions = bool(present == len(signatures) or may_create)
     return dialect.has_functions
 
 
