@@ -1,7 +1,6 @@
 """Queries in the SQL of MySQL and MariaDB. Text is compared as bytes, so that no collation has a say."""
 
 from collections.abc import Sequence
-from os.path import commonprefix
 
 from statecar.stores._shared.sql_dialect import all_of, any_of
 from statecar.stores._shared.sql_json_text import MOST_NUMBER_CHARACTERS, JsonTextDialect
@@ -74,7 +73,7 @@ class MySqlDialect(JsonTextDialect):
         conditions = super().keys_between(start, end)
         if not self._has_exact_keys and end is not None:
             # Lets the primary key skip other apps. An emoji right after a pattern's start could be missed.
-            shared = len(commonprefix([start, end]))
+            shared = next(at for at in range(len(start), -1, -1) if end.startswith(start[:at]))
             if (stem := start[: max(shared - 1, 0)]).isascii():
                 conditions.append(f"id LIKE _utf8mb4 {self.blob(like_prefix(stem).encode())} ESCAPE '!'")
         return conditions
