@@ -33,6 +33,7 @@ def parse_options():
     parser.add_argument("--mix", choices=MIXES)
     parser.add_argument("--faults", type=comma_list, help="names with commas between, or none (default: all)")
     parser.add_argument("--plant", choices=BUGS, help="put a bug into Statecar's Redis driver")
+    parser.add_argument("--indexes", action="store_true", help="declare some, and check them at the end")
     options = Options(**vars(parser.parse_args()))
     known = (*SIDECAR_FAULTS, *STORES[options.store].faults, "none")
     if set(options.faults or ()) - set(known):

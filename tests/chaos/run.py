@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 from time import perf_counter
 
-from tests.chaos import checks
+from tests.chaos import checks, indexes
 from tests.chaos.faults import SIDECAR_FAULTS, Faults
 from tests.chaos.history import Outcome
 from tests.chaos.over_grpc import OverGrpc
@@ -36,6 +36,7 @@ class Options:
     faults: list[str] | None = None
     """None is all that the store has."""
     plant: str | None = None
+    indexes: bool = False
 
 
 @dataclass
@@ -95,10 +96,13 @@ async def run(options, folder, report=lambda line: None):
                 )
                 record.is_over = True
             balances = await _read_everything(clients, record)
+            keys, out_of_step = sorted({op.key for op in record.history}), []
+            for sidecar in system.sidecars if options.indexes else ():
+                out_of_step += await asyncio.to_thread(indexes.out_of_step, sidecar, keys)
             for helper in helpers:
                 helper.cancel()
 
-    findings = checks.check(record.history, balances)
+    findings = checks.check(record.history, balances) + out_of_step
     allowed = [found for found in findings if found.kind == checks.DIRTY_READ and system.store.fails_over]
     violations = [found for found in findings if found not in allowed]
     if system.unasked_exits:

@@ -7,6 +7,7 @@ from asyncio import to_thread
 from pathlib import Path
 
 from tests.chaos.catalog import STORES
+from tests.chaos.indexes import INDEXES
 from tests.chaos.stores import SIDECARS
 from tests.chaos.workload import STORE
 from tests.support.daprd import Daprd
@@ -64,7 +65,10 @@ class System(contextlib.AsyncExitStack):
 
     def _manifest(self, number):
         store = self.store
-        return component(STORE, store.type, version=store.version, **store.metadata(number, self.edition))
+        metadata = store.metadata(number, self.edition) | (
+            {"indexes": INDEXES} if self._options.indexes else {}
+        )
+        return component(STORE, store.type, version=store.version, **metadata)
 
     def _make_sidecar(self, manifest):
         if self._options.sidecar == "daprd":
