@@ -139,6 +139,19 @@ def test_a_rotated_password_is_picked_up(vault, redis, store, name, behind_a_bad
     assert store.value("k") == b"1"
 
 
+def test_a_failing_store_does_not_wait_for_the_next_refresh(tmp_path, vault, redis, sidecar, store, name):
+    (token := tmp_path / "token").write_text("expired")
+    vault.put(name, password="not-the-password")
+    slow = vault.component(f"{name}-s", vaultToken="", vaultTokenMountPath=str(token), refreshInterval="1h")
+    own = on_redis(redis, name, secrets_from(f"{name}-s"), redisPassword=secret(name, "password"))
+    assert "token has expired" in store.apply(own, slow)["error"]
+    token.write_text(vault.token)
+    wait_until(lambda: "check redisPassword" in store.health()["error"])
+    vault.put(name, password=PASSWORD)
+    wait_until(lambda: store.health()["healthy"])
+    assert "not-the-password" not in sidecar.log
+
+
 def test_a_deleted_secret_is_reported_and_the_store_serves_on(vault, redis, sidecar, store, name):
     vault.put(name, password=PASSWORD)
     store.apply(on_redis(redis, name, redisPassword=secret(name, "password")))
