@@ -3,12 +3,11 @@
 from statecar.errors import Misconfigured, Overloaded, StateError, Unavailable
 from statecar.state import survey
 from statecar.state.keys import ACTORS, Space
+from statecar.state.move_gate import moved_away, unfinished_arrival
 from statecar.state.plan import Plan
 from statecar.state.store import Store
 
-_WAY_ON = (
-    'undo the edit, and apply it again after `statecar copy`; or, to start empty, add leaveDataBehind: "true"'
-)
+_WAY_ON = 'undo the edit, and move the data with moveTo; or, to start empty, add leaveDataBehind: "true"'
 
 
 class DataLeftBehind(Misconfigured):
@@ -44,6 +43,15 @@ async def refuse_to_leave_data(old_plan: Plan | None, old: Store | None, new: St
                 raise DataLeftBehind("would leave behind what it has", is_certain=True)
     except Unavailable:
         raise DataLeftBehind("the old place does not answer", is_certain=False) from None
+
+
+async def refuse_unless_in_use(new: Store) -> None:
+    """The app's data must not be sought in a place that it has left, or has yet to reach."""
+    record = await new.record.read()
+    if record.arrival and not record.arrival.complete:
+        raise unfinished_arrival()
+    if record.move and record.move.moved and record.move.status.target != new.plan.common.move_to:
+        raise moved_away(record.move)
 
 
 def _moves(space: Space, old: Plan | None, new: Plan) -> bool:

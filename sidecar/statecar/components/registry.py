@@ -9,6 +9,7 @@ import msgspec
 
 from statecar.components.definitions.identity import Identity
 from statecar.components.definitions.model import Problem, Snapshot, StoreReport
+from statecar.components.moves import target_name, with_targets
 from statecar.components.plan import claims_actor_store
 from statecar.components.resiliency.policies import Policies
 from statecar.components.slot import Slot
@@ -34,6 +35,8 @@ class Registry:
         """Set, for good, once definitions have arrived and each store has been tried."""
         self.has_retry_policies = False
         """Whether a Resiliency gives any store one."""
+        self.move_targets: set[str] = set()
+        """The Components that a `moveTo` names."""
         self._snapshot: Snapshot | None = None
         self._policies = Policies()
         self._actor_store: str | None = None
@@ -45,7 +48,12 @@ class Registry:
         if self._snapshot is None or snapshot.resiliencies != self._snapshot.resiliencies:
             self._load_policies(snapshot)
         self._snapshot = snapshot
-        assignments = {assignment.wanted.name: assignment for assignment in snapshot.stores}
+        assignments = with_targets(snapshot)
+        self.move_targets = {
+            target_name(definition)
+            for each in snapshot.stores
+            for definition in (each.wanted, each.last_good)
+        }
         for name in self.slots.keys() - assignments.keys():
             log.info("store %s: removed", quote(name))
             self.slots.pop(name).close()
@@ -124,7 +132,10 @@ class Registry:
             await asyncio.wait(self._tasks)
 
     def _actor_claims(self) -> list[str]:
-        return sorted(name for name, slot in self.slots.items() if slot.claims_actors)
+        claims = sorted(name for name, slot in self.slots.items() if slot.claims_actors)
+        # A move's target may be written as the Component will be afterwards.
+        targets = {target_name(self.slots[name].wanted) for name in claims}
+        return [name for name in claims if name not in targets] or claims
 
     def _load_policies(self, snapshot: Snapshot) -> None:
         try:

@@ -5,10 +5,11 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Hashable
+from functools import partial
 from typing import Any, Protocol
 
-from statecar.components import held_edits
+from statecar.components import held_edits, moves
 from statecar.components.definitions.environment import with_environment
 from statecar.components.definitions.identity import Identity
 from statecar.components.definitions.model import Assignment, Definition, Problem, StoreReport
@@ -18,10 +19,13 @@ from statecar.components.plan import claims_actor_store, make_plan
 from statecar.components.resiliency.breaker import Breaker
 from statecar.components.resiliency.policies import StorePolicy
 from statecar.errors import Misconfigured, StateError, Unavailable
+from statecar.moving import start
+from statecar.moving.relocation import has_arrived
 from statecar.state.budget import Budget
 from statecar.state.health import Outage
 from statecar.state.indexer import Indexer
 from statecar.state.key_changes import accept_keys, accept_last_good_keys
+from statecar.state.move_record import MoveStatus
 from statecar.state.plan import Plan
 from statecar.state.store import Store
 from statecar.telemetry.metrics import Metrics
@@ -39,6 +43,7 @@ class Owner(Protocol):
     identity: Identity
     metrics: Metrics
     budget: Budget
+    move_targets: set[str]
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]: ...
 
@@ -68,11 +73,18 @@ class Slot:
         """Checking an edit may read every value, so a refusal stands for a while."""
         self._owner = owner
         self._wake = asyncio.Event()
+        self._moves = moves.Moves(owner.spawn, owner.slot_changed, self._uses_transactions)
+        self._left: tuple[Hashable, str] | None = None
+        """The place that the data has moved from, and the `moveTo` that now stands for its target."""
+        self._replaced = asyncio.Event()
         self._loading = owner.spawn(self._follow())
 
     @property
     def error(self) -> StateError | None:
-        return self._load_error or (self.serving.health.error if self.serving else None)
+        if self._load_error or not (store := self.serving):
+            return self._load_error
+        is_in_a_move = self._moves.is_running or self.name in self._owner.move_targets
+        return store.health.error or (None if is_in_a_move else store.gate.refusal)
 
     @property
     def claims_actors(self) -> bool:
@@ -88,10 +100,8 @@ class Slot:
             self.served = self.wanted
         self._keep_only_what_is_safe()
         if edited:
-            self._loading.cancel()
-            self._refusal = None
             self.tried.clear()
-            self._loading = self._owner.spawn(self._follow())
+            self._load_anew()
         elif self._newer_last_good():
             self._wake.set()
 
@@ -137,7 +147,13 @@ class Slot:
             problem=Problem(cause, str(self.error)) if self.error else None,
             holds_edit=isinstance(self.error, DataLeftBehind) and self.error.is_certain,
             progress=self.serving.indexes.progress() if self.serving else "",
+            move=self._moves.status,
         )
+
+    def _load_anew(self) -> None:
+        self._loading.cancel()
+        self._refusal = None
+        self._loading = self._owner.spawn(self._follow())
 
     async def _follow(self) -> None:
         pause = _SHORTEST_PAUSE
@@ -207,6 +223,8 @@ class Slot:
         self._decide_on_writes()
 
     async def _load(self, definition: Definition, plan: Plan) -> None:
+        if not (self.serving and self.serving.plan.place == plan.place):
+            plan = await self._after_any_move(definition, plan)
         store = await (self.serving.successor(plan) if self.serving else Store.open(plan, self._owner.budget))
         try:
             if self.wanted.opens_the_same_store(definition):
@@ -231,7 +249,11 @@ class Slot:
 
     async def _check_the_edit(self, store: Store) -> None:
         old = self._old_plan()
-        if self._may_leave_data(store.plan):
+        if store.plan.common.leave_data_behind and self.name not in self._owner.move_targets:
+            await start.release(store)
+        elif old and old.place != store.plan.place and self.name not in self._owner.move_targets:
+            await held_edits.refuse_unless_in_use(store)
+        if self._may_leave_data(store.plan) and not (old and await has_arrived(old, store)):
             await held_edits.refuse_to_leave_data(old, self.serving, store, held=self._held)
         stays = old is not None and old.place == store.plan.place
         previous, is_reload = old.cipher if old and stays else None, stays and bool(self.serving)
@@ -254,7 +276,56 @@ class Slot:
         outage = self.serving.health.outage if self.serving else self._fallback_outage
         return outage.seconds >= GONE_AFTER_SECONDS
 
+    async def _after_any_move(self, definition: Definition, plan: Plan) -> Plan:
+        """Asks the target first, as the source may be gone or have lost its record."""
+        if plan.common.move_to:
+            with contextlib.suppress(Misconfigured):
+                target = moves.plan_of_target(definition, plan, self._own_plan)
+                if await moves.is_at_target(plan, target, self._owner.budget):
+                    self._left = plan.place, plan.common.move_to
+                    return target
+        return plan
+
+    def _start_any_move(self, store: Store | None, definition: Definition | None) -> None:
+        name = moves.target_name(definition)
+        if not (store and definition and name):
+            self._left = None
+            self._moves.stay(store)
+        elif not store.plan.common.move_to:
+            self._moves.stay(store, self._moves.status_when_moved(name))
+        else:
+            self._left = None
+            try:
+                target = moves.plan_of_target(definition, store.plan, self._own_plan)
+            except Misconfigured as error:
+                self._moves.stay(store, MoveStatus("Blocked", name, reason=str(error)))
+            else:
+                self._moves.move(store, target, name, self._arrive)
+
+    def _arrive(self, target: Store) -> None:
+        assert self.serving
+        self._left = self.serving.plan.place, self.serving.plan.common.move_to
+        self._serve(target, self.served)
+        if not self._serves(self.wanted):  # it is being judged against the place that has been left
+            self._load_anew()
+        self._owner.slot_changed()
+
+    async def _heir_of(self, store: Store) -> Store | None:
+        while self.serving is store and self._moves.is_running:
+            await self._replaced.wait()
+        return None if self.serving is store else self.writable
+
+    def _uses_transactions(self) -> bool:
+        return (self.name, "transaction", True) in self._owner.metrics.calls
+
     def _plan(self, definition: Definition) -> Plan:
+        """Of the place where its data is now."""
+        plan = self._own_plan(definition)
+        if self._left == (plan.place, plan.common.move_to):
+            return moves.plan_of_target(definition, plan, self._own_plan)
+        return plan
+
+    def _own_plan(self, definition: Definition) -> Plan:
         try:
             return make_plan(with_environment(definition), self._owner.identity)
         except StateError:
@@ -292,7 +363,11 @@ class Slot:
         previous, self.serving, self.served = self.serving, store, definition
         self._fallback_outage = Outage()
         self._decide_on_writes()
+        self._start_any_move(store, definition)
+        self._replaced.set()
+        self._replaced = asyncio.Event()
         if store:
+            store.gate.find_heir = partial(self._heir_of, store)
             store.health.start(self._health_checked)
             Indexer.start(store)
         if previous:

@@ -30,10 +30,13 @@ class Pin:
     def hold(self, store: Store) -> None:
         """Stay with this store's data from now on."""
         if self._store is not store:
-            if self._store and self._holds and self._store.plan.place != store.plan.place:
+            if self._store and self._holds and not self._has_the_same_data(self._store, store):
                 raise _Elsewhere
             self._store = store
         self._holds += 1
+
+    def _has_the_same_data(self, held: Store, store: Store) -> bool:
+        return held.plan.place == store.plan.place or held.gate.lineage == store.gate.lineage
 
     async def run(
         self,

@@ -3,6 +3,7 @@
 import msgspec
 
 from statecar.state.index_record import IndexEntry
+from statecar.state.move_record import Arrival, Move
 from statecar.state.shared_key import SharedKey
 
 
@@ -26,6 +27,10 @@ class KeyspaceRecord(msgspec.Struct, frozen=True, forbid_unknown_fields=True, om
     """By the Component's name, as two Components may share a prefix."""
     indexes: dict[str, IndexEntry] = {}
     """By their written form."""
+    move: Move | None = None
+    """The data is leaving this place, or has left."""
+    arrival: Arrival | None = None
+    """The data is coming here, or came."""
 
     def with_encryption(self, component: str, encryption: Encryption) -> "KeyspaceRecord":
         entries = {**self.encryption, component: encryption}

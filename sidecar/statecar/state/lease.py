@@ -11,7 +11,7 @@ from time import monotonic
 
 import msgspec
 
-from statecar.errors import OutcomeUnknown, StateError
+from statecar.errors import StateError
 from statecar.shared_call import SharedCall
 from statecar.state import key_checks
 from statecar.state.keyspace_record import Encryption, KeyspaceRecord, RecordKey
@@ -24,7 +24,7 @@ class Lease:
     def __init__(self, plan: Plan, records: Sequence[RecordKey]) -> None:
         self.records = records
         self.expires = -math.inf
-        """By `time.monotonic`. Past it, call `renew` before a write and `confirm` after one."""
+        """By `time.monotonic`. Past it, call `renew` before a write and again after it."""
         self.seen: dict[str, KeyspaceRecord] = {}
         """The latest reading of each prefix's record."""
         self.followers: list[Callable[[RecordKey, KeyspaceRecord], None]] = []
@@ -44,12 +44,6 @@ class Lease:
         asked = monotonic()
         while await self._read_records() < asked:
             pass
-
-    async def confirm(self) -> None:
-        try:
-            await self.renew()
-        except StateError as error:
-            raise OutcomeUnknown(f"the store took the write, but then: {error}") from None
 
     def close(self) -> None:
         self._read_records.cancel()

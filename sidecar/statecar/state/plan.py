@@ -29,6 +29,12 @@ def _positive(written: str) -> int:
     return number
 
 
+def _not_negative(written: str) -> int:
+    if (number := text.integer(written)) < 0:
+        raise ValueError("must be 0 or more")
+    return number
+
+
 @dataclass(frozen=True, kw_only=True)
 class CommonSettings:
     """The metadata that means the same for every store type."""
@@ -48,6 +54,9 @@ class CommonSettings:
     query_indexes: tuple[str, ...] = setting("queryIndexes", default=(), parse=parse_query_indexes)
     poll_interval: float = setting("watchPollInterval", default=1.0, parse=text.positive_duration)
     leave_data_behind: bool = setting("leaveDataBehind", default=False, parse=text.boolean)
+    move_to: str = setting("moveTo", default="")
+    hold_cutover: bool = setting("holdCutover", default=False, parse=text.boolean)
+    move_rate: int = setting("moveKeysPerSecond", default=2000, parse=_not_negative)
     allow_ciphertext: bool = setting("allowCiphertext", default=False, parse=text.boolean)
     outbox_pubsub: str = setting("outboxPublishPubsub", default="")
     outbox_topic: str = setting("outboxPublishTopic", default="")

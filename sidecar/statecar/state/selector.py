@@ -15,7 +15,7 @@ from statecar.state.index_settings import KEY_ORDER
 from statecar.state.indexes import Indexes
 from statecar.state.keys import PLAIN
 from statecar.state.plan import Plan
-from statecar.state.reads import KeyPage, ReadOptions
+from statecar.state.reads import KeyPage, ReadOptions, Record
 from statecar.stores.base import Candidates as Candidates
 from statecar.stores.base import Driver
 from statecar.stores.common import prefix_end
@@ -28,10 +28,15 @@ _KEY_PAGE_BYTES = 2**20
 
 class Selector:
     def __init__(
-        self, plan: Plan, driver: Driver[Any], indexes: Indexes, claim: Callable[[Use], Claim]
+        self,
+        plan: Plan,
+        driver: Driver[Any],
+        indexes: Indexes,
+        claim: Callable[[Use], Claim],
+        with_etag_suffix: Callable[[Record], Record],
     ) -> None:
         self._plan, self._driver, self._indexes, self._claim = plan, driver, indexes, claim
-        self._root = plan.prefix
+        self._root, self._with_etag_suffix = plan.prefix, with_etag_suffix
 
     @property
     def orders_keys(self) -> bool:
@@ -71,7 +76,11 @@ class Selector:
         if page is None:
             return None
         ordered, loose = (
-            [(key, found) for stored, found in rows if (key := self._own(stored))]
+            [
+                (key, self._with_etag_suffix(found) if isinstance(found, Record) else found)
+                for stored, found in rows
+                if (key := self._own(stored))
+            ]
             for rows in (page.ordered, page.loose)
         )
         return Candidates(ordered, loose, page.cursor)

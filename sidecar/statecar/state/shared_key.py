@@ -1,5 +1,6 @@
 """A reserved key under an app's prefix, through which its sidecars agree. No call of the API shows it."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -26,25 +27,40 @@ class SharedKey(Generic[T]):
         self._title = f"the {name} record {quote(self._key)}"
 
     async def read(self) -> T:
-        return (await self._read())[0]
+        return (await self.read_with_etag())[0]
 
     async def update(self, change: Callable[[T], T], *, strong: bool = False) -> T:
         """Writes only if `change` changes it, and starts again if another sidecar came between."""
         while True:
-            record, etag = await self._read()
+            record, etag = await self.read_with_etag()
             if (changed := change(record)) == record:
                 return record
-            try:
-                await in_time(
-                    self._write(changed, etag, strong and self._plan.capabilities.strong), self._plan
-                )
-            except Conflict:
-                continue
-            except StateError as error:
-                raise self._failure(error, "write") from None
-            return changed
+            with contextlib.suppress(Conflict):
+                await self.swap(changed, etag, strong=strong)
+                return changed
 
-    async def _read(self) -> tuple[T, str | None]:
+    async def swap(self, record: T, etag: str | None, *, strong: bool = False) -> str | None:
+        """Returns the new ETag. Raises `Conflict` unless the key has this one or, for None, is absent."""
+        write = self.as_write(record, etag, strong=strong)
+        sent = self._driver.save(write, write.value) if write.value else self._driver.delete(write)
+        try:
+            return await in_time(sent, self._plan)
+        except Conflict:
+            raise
+        except StateError as error:
+            raise self._failure(error, "write") from None
+
+    async def delete(self) -> None:
+        await self.swap(self._empty, None)
+
+    def as_write(self, record: T, etag: str | None, *, strong: bool = False) -> Write:
+        strong = strong and self._plan.capabilities.strong
+        if record == self._empty:
+            return Write(self._key, None, etag=etag, strong=strong)
+        value = msgspec.json.encode(record)
+        return Write(self._key, value, True, etag, create_only=not etag, strong=strong, guard_only=True)
+
+    async def read_with_etag(self) -> tuple[T, str | None]:
         try:
             driver, strong = self._driver, self._plan.capabilities.strong
             read = driver.get_shared(self._key) if strong else driver.get(self._key, Read())
@@ -62,22 +78,6 @@ class SharedKey(Generic[T]):
                 f"{self._title} is damaged, or a later version of Statecar wrote it: upgrade this sidecar",
                 "UnreadableRecord",
             ) from None
-
-    async def _write(self, record: T, etag: str | None, strong: bool) -> None:
-        if record == self._empty:
-            await self._driver.delete(Write(self._key, None, etag=etag, strong=strong))
-        else:
-            value = msgspec.json.encode(record)
-            write = Write(
-                self._key,
-                value,
-                is_json=True,
-                etag=etag,
-                create_only=not etag,
-                strong=strong,
-                guard_only=True,
-            )
-            await self._driver.save(write, value)
 
     def _failure(self, error: StateError, verb: str) -> StateError:
         """Whatever became of the record, nothing of the caller's was written."""

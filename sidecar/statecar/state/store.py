@@ -34,9 +34,10 @@ from statecar.state.health import Health
 from statecar.state.indexes import Indexes
 from statecar.state.json_text import is_json
 from statecar.state.keys import ACTORS, OUTBOX, PLAIN, SEPARATOR, Space, is_outbox_marker
-from statecar.state.keyspace_record import KeyspaceRecord
+from statecar.state.keyspace_record import KeyspaceRecord, RecordKey
 from statecar.state.lease import Lease
 from statecar.state.limits import DEFAULT_MAX_BODY_BYTES, MAX_CALLS_IN_FLIGHT, check_reply_size
+from statecar.state.move_gate import Gate, Shut
 from statecar.state.options import no_outbox
 from statecar.state.plan import Plan
 from statecar.state.reads import PLAIN_READ, ReadOptions, Result
@@ -64,7 +65,8 @@ class Store:
         """The kinds of key that its Component serves."""
         self.health = Health(self._probe)
         self._backend, self._driver = backend, backend.driver
-        self._budget = budget
+        self.budget = budget
+        self.gate: Gate[Store] = Gate(self)
         self._largest_value = min(
             plan.capabilities.max_value_bytes or DEFAULT_MAX_BODY_BYTES, DEFAULT_MAX_BODY_BYTES
         )
@@ -81,12 +83,19 @@ class Store:
     async def successor(self, plan: Plan) -> "Store":
         """Opens the store of an edit. It shares these connections if its settings are the same."""
         if (self.plan.spec, self.plan.settings) == (plan.spec, plan.settings):
-            return Store(plan, self._backend, self._budget)
-        return Store(plan, await open_backend(plan, (self.plan, self._backend)), self._budget)
+            return Store(plan, self._backend, self.budget)
+        return Store(plan, await open_backend(plan, (self.plan, self._backend)), self.budget)
+
+    async def without_gate(self) -> "Store":
+        """The same place for a move's own reads and writes, which no hold stops. Close it too."""
+        store = await self.successor(self.plan)
+        store.gate.bypass()
+        return store
 
     async def close(self) -> None:
         """Lets the calls in flight finish."""
         self.health.stop()
+        await self.gate.close()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -109,7 +118,13 @@ class Store:
         roots = dict.fromkeys(map(self.root, spaces))
         self.lease = Lease(self.plan, [self.shared_key(root, "keyspace", KeyspaceRecord()) for root in roots])
         self.indexes = Indexes(self.plan, self._driver, self._backend.kept, self.lease)
-        self.selector = Selector(self.plan, self._driver, self.indexes, self.claim)
+        self.selector = Selector(self.plan, self._driver, self.indexes, self.claim, self.gate.with_suffix)
+        self.lease.followers.append(self.gate.follow)
+
+    @property
+    def record(self) -> RecordKey:
+        """That of the plain keys, which also has any move of the actors' state."""
+        return self.shared_key(self.plan.prefix, "keyspace", KeyspaceRecord())
 
     def shared_key(self, root: str, name: str, empty: S) -> SharedKey[S]:
         """For the sidecars' own bookkeeping, which neither the lease nor encryption applies to."""
@@ -125,6 +140,10 @@ class Store:
         return self.root(actor).removesuffix(SEPARATOR)
 
     @property
+    def keeps_etags(self) -> bool:
+        return self._driver.keeps_etags
+
+    @property
     def scans_strongly(self) -> bool:
         return self.plan.capabilities.strong and self._driver.scans_strongly
 
@@ -132,23 +151,35 @@ class Store:
         self, attempt: Callable[["Store"], Awaitable[T]], writes: bool = False, timeout: float | None = None
     ) -> T:
         """Raises only `StateError`, with no secret in it. `timeout` replaces the driver's own."""
-        backend = self._backend
+        backend, gate = self._backend, self.gate
         if backend.in_flight >= MAX_CALLS_IN_FLIGHT:
             raise Overloaded(
                 f"{MAX_CALLS_IN_FLIGHT} calls are already waiting for the store; nothing was written"
             )
-        timeout = timeout or self._driver.call_timeout
+        asked_timeout, timeout = timeout, timeout or self._driver.call_timeout
         may_have_written = False
         backend.in_flight += 1
         try:
+            if gate.is_active:
+                gate.check()
             if writes and monotonic() > self.lease.expires:  # here, a timeout leaves no write in doubt
                 async with asyncio.timeout(timeout):
                     await self.lease.renew()
             may_have_written = writes
-            if timeout is None:
-                return await attempt(self)
-            async with asyncio.timeout(timeout):
-                return await attempt(self)
+            try:
+                if timeout is None:
+                    result = await attempt(self)
+                else:
+                    async with asyncio.timeout(timeout):
+                        result = await attempt(self)
+            except Conflict:
+                await gate.confirm_read()
+                raise
+            if not writes and (gate.is_active or monotonic() > self.lease.expires):
+                await gate.confirm_read()
+            return result
+        except Shut:
+            pass
         except TimeoutError:
             failure = OutcomeUnknown if may_have_written else Unavailable
             raise failure("the store did not answer in time") from None
@@ -158,12 +189,15 @@ class Store:
             raise without_secrets(error, self.plan, OutcomeUnknown if writes else StoreFailure) from None
         finally:
             backend.in_flight -= 1
+        return await (await gate.next_store()).run(attempt, writes, asked_timeout)
 
     async def get(self, key: str, options: ReadOptions = PLAIN_READ, space: Space = PLAIN) -> Record | None:
         """Returns a large value only once a reply has room for it. The caller counts one `as_stored`."""
         get = self._driver.get if self._driver.bounds_reads else self._get_in_turn
         read = Read() if options is PLAIN_READ and space is PLAIN else self._read(options, space)
         record = await get(self.stored_key(key, space), read)
+        if self.gate.etag_suffix and record:
+            record = self.gate.with_suffix(record)
         if record is None or options.as_stored:
             return record
         record = self.decode(record)
@@ -230,6 +264,7 @@ class Store:
         for result in found:
             if isinstance(result, Record):
                 try:
+                    result = self.gate.with_suffix(result)
                     result = result if options.as_stored else self.decode(result)
                     size += len(result.value)
                 except StateError as error:
@@ -244,7 +279,7 @@ class Store:
         return results
 
     def claim(self, use: Use) -> Claim:
-        return self._budget.claim(use, self.plan.name)
+        return self.budget.claim(use, self.plan.name)
 
     def decode(self, record: Record) -> Record:
         """From a record that was read `as_stored`."""
@@ -317,6 +352,10 @@ class Store:
         """Returns the new ETag of a save."""
         return self._send((write,), atomic=False)
 
+    async def write_together(self, writes: Sequence[Write]) -> None:
+        """All or none of writes that are prepared, and each of another key."""
+        await self._send(writes, atomic=len(writes) > 1)
+
     async def transact(
         self, changes: Sequence[Change], space: Space = PLAIN, markers: Sequence[Change] | None = None
     ) -> None:
@@ -344,6 +383,7 @@ class Store:
 
     async def confirm_writes(self, consistency: str | None, space: Space = PLAIN) -> None:
         """For a strong call that found nothing to write, perhaps after a write that has no quorum yet."""
+        await self.gate.confirm_read()
         if consistency and is_strong(consistency, self.plan):
             await self._driver.confirm_writes(self.root(ACTORS if space.actors else PLAIN))
 
@@ -359,18 +399,23 @@ class Store:
 
     async def _send(self, writes: Sequence[Write], atomic: bool) -> str | None:
         """Every write of an app's data passes here. `run` has checked the lease before it."""
-        etag, write, kept = None, writes[0], self._backend.kept.by_root
-        if atomic:
-            await self._driver.transact(writes)
-        elif write.value is None:
-            await self._driver.delete(write)
+        gate, kept = self.gate, self._backend.kept.by_root
+        if gate.is_active or gate.etag_suffix:
+            etag = await gate.send(writes, partial(self._deliver, atomic=atomic))
         else:
-            etag = await self._driver.save(write, write.value)
-        if monotonic() > self.lease.expires:
-            await self.lease.confirm()
+            arrival = gate.arrival
+            etag = await self._deliver(writes, atomic)
+            if monotonic() > self.lease.expires or gate.is_active or gate.arrival is not arrival:
+                await gate.confirm_write(writes, arrival)
         if kept is not self._backend.kept.by_root:
             await self.indexes.catch_up(writes)
         return etag
+
+    def _deliver(self, writes: Sequence[Write], atomic: bool) -> Awaitable[str | None]:
+        if atomic:
+            return self._driver.transact(writes)
+        write = writes[0]
+        return self._driver.delete(write) if write.value is None else self._driver.save(write, write.value)
 
     def _is_under(self, root: str, stored_key: str) -> bool:
         if root:

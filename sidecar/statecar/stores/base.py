@@ -55,6 +55,8 @@ class Write(msgspec.Struct, gc=False):
     """On a save with an ETag and no `ttl`: leave the expiry where it is, which `get` reported as this."""
     guard_only: bool = False
     """`create_only` is the service's own guard, not a caller's `first-write`: leave no lasting mark of it."""
+    new_etag: str | None = None
+    """Set only for a driver that `keeps_etags`: the ETag that the value had before it was moved here."""
 
 
 class KeyPage(msgspec.Struct):
@@ -94,6 +96,8 @@ class Driver(ABC, Generic[SettingsT]):
     """
     scans_strongly = True
     """False, by the end of `open`, if `scan` refuses `strong`. Watches and transfers then do without."""
+    keeps_etags = False
+    """True if a save stores `Write.new_etag`, unless no ETag that the driver makes itself could equal it."""
 
     def __init__(self, settings: SettingsT) -> None:
         self.settings = settings

@@ -1,6 +1,5 @@
 """One key of an app's state, free of any store's prefix, encryption and compression."""
 
-import json
 import math
 import time
 
@@ -8,15 +7,10 @@ import msgspec
 
 from statecar.state.keys import PLAIN, SEPARATOR, Space
 from statecar.state.reads import Record
+from statecar.state.sameness import EXPIRY_SLACK_SECONDS, same_value
 from statecar.text import quote
 
 PLAIN_KEYS, ACTOR_STATE = "plain keys", "actor state"
-# Stores round to seconds, a write takes time to land, and clocks differ.
-EXPIRY_SLACK_SECONDS = 30
-_parse_keeping_digits = json.JSONDecoder(
-    parse_int=msgspec.Raw, parse_float=msgspec.Raw, parse_constant=msgspec.Raw
-).decode
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class TransferError(Exception):
@@ -74,7 +68,7 @@ class Entry(msgspec.Struct, gc=False):
         return time.time() + self.ttl > record.expires_at + EXPIRY_SLACK_SECONDS
 
     def difference(self, record: Record) -> str | None:
-        if record.value != self.value and not _same_json(self.value, record.value):
+        if not same_value(self.value, record.value):
             return "another value"
         if record.expires_at is None:
             same = self.expires_at is None and self.ttl is None
@@ -83,18 +77,6 @@ class Entry(msgspec.Struct, gc=False):
         else:
             same = abs(record.expires_at - (self.expires_at or 0)) <= EXPIRY_SLACK_SECONDS
         return None if same else "another expiry"
-
-
-def _same_json(one: bytes, other: bytes) -> bool:
-    """A layout that parses JSON may change whitespace and the order of members, but no digit."""
-    try:
-        return one.strip() == one and other.strip() == other and _canonical(one) == _canonical(other)
-    except (ValueError, RecursionError):
-        return False
-
-
-def _canonical(value: bytes) -> bytes:
-    return _encode_sorted(_parse_keeping_digits(value.decode()))
 
 
 def counted(keys: int) -> str:

@@ -7,8 +7,9 @@ from collections.abc import AsyncIterator, Callable
 from statecar.errors import Conflict, StateError
 from statecar.state.changes import Change
 from statecar.state.reads import Result
+from statecar.state.sameness import EXPIRY_SLACK_SECONDS
 from statecar.transfer.endpoint import Endpoint
-from statecar.transfer.entries import EXPIRY_SLACK_SECONDS, Name
+from statecar.transfer.entries import Name
 from statecar.transfer.progress import Outcome, Progress, Tally, work_through
 from statecar.transfer.rounds import Decision, KeyJob, settle
 from statecar.transfer.walk import Walk

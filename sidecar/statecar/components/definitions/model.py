@@ -4,6 +4,8 @@ from typing import Annotated, Any, Protocol
 
 import msgspec
 
+from statecar.state.move_record import MoveStatus
+
 UNREACHABLE = "Unreachable"
 """The reason of a problem that passes by itself."""
 
@@ -122,6 +124,8 @@ class StoreReport(msgspec.Struct, frozen=True, kw_only=True):
     fetched_place: FetchedPlace | None = None
     progress: str = ""
     """Sentences on work that is under way. They change seldom, as each change is written to the status."""
+    move: MoveStatus | None = None
+    """Set while the served definition has `moveTo`."""
 
 
 class Sink(Protocol):

@@ -1,12 +1,14 @@
 """The sidecar's metrics in Prometheus's text format."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
+from typing import get_args
 
 from prometheus_client import PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from statecar.components.registry import Registry
+from statecar.state.move_record import Phase
 from statecar.telemetry.metrics import LATENCY_BOUNDS
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -63,7 +65,30 @@ class _Collector:
         for name, slot in self._registry.slots.items():
             ready.add_metric(labels(name), slot.serving is not None and slot.error is None)
         yield ready
+        yield from self._moves(labels)
         yield from PROCESS_COLLECTOR.collect()
+
+    def _moves(self, labels: Callable[..., Sequence[str]]) -> Iterator[Metric]:
+        moves = {name: move for name, slot in self._registry.slots.items() if (move := slot.report().move)}
+        if not moves:
+            return
+        phases = GaugeMetricFamily(
+            "statecar_move_phase", "1 for the phase of a move.", labels=(*_STORE, "phase")
+        )
+        for name, move in moves.items():
+            for phase in get_args(Phase):
+                phases.add_metric(labels(name, phase), phase == move.phase)
+        yield phases
+        for field, meaning in (
+            ("keys_done", "Keys that a move has handled in its phase."),
+            ("keys_total", "Keys that a move counted."),
+            ("seconds_left", "Estimated time until a move has compared both sides."),
+        ):
+            gauge = GaugeMetricFamily(f"statecar_move_{field}", meaning, labels=_STORE)
+            for name, move in moves.items():
+                if (value := getattr(move, field)) is not None:
+                    gauge.add_metric(labels(name), value)
+            yield gauge
 
 
 def render(registry: Registry) -> str:

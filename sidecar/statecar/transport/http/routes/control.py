@@ -87,4 +87,6 @@ async def store_health(sidecar: _Sidecar, request: Request) -> JSONResponse:
     }
     if slot.serving and (indexes := slot.serving.indexes.statuses()):
         content["indexes"] = msgspec.to_builtins(indexes)
+    if report.move:
+        content["move"] = msgspec.to_builtins(report.move)
     return JSONResponse(content, 200 if healthy else 503)

@@ -1,0 +1,187 @@
+"""Writes the source's present state of some keys to the target, so that no former mover can undo it."""
+
+import asyncio
+import math
+import time
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from statecar.errors import BadRequest, Conflict, StateError, Unavailable
+from statecar.moving.sides import Blocked, Side, cannot_move, is_actors, split
+from statecar.state.changes import Change
+from statecar.state.election import Deposed
+from statecar.state.move_journal import Name
+from statecar.state.plan import MAX_TTL
+from statecar.state.reads import Record, Result
+from statecar.state.shared_key import SharedKey
+from statecar.state.store import Store, Write
+
+_TRANSACTION_BYTES = 400_000
+"""Under the smallest limit that a database puts on one request."""
+_NO_EXPIRY = {"ttlInSeconds": "-1"}  # and not the target's default
+
+Version = str | int | None
+"""Differs once a key of the source has been written."""
+
+
+class Fence(msgspec.Struct, frozen=True):
+    """It is never deleted: a late write that found it absent would find it so again."""
+
+    move: str = ""
+    mover: str = ""
+    writes: int = 0
+    keeps_etags: bool = False
+
+
+def fence_key(target: Store) -> SharedKey[Fence]:
+    return target.shared_key(target.plan.prefix, "move-fence", Fence())
+
+
+class Copier:
+    def __init__(self, source: Side, target: Side) -> None:
+        self.fence = Fence()
+        self.is_fenced = False
+        """Whether the target has transactions across keys."""
+        self._source, self._target, self._store = source, target, target.store
+        self._key = fence_key(target.store)
+        self._etag: str | None = None
+
+    @property
+    def keeps_etags(self) -> bool:
+        """An unfenced write is guarded by the target's ETag, which must then never come back."""
+        return self.is_fenced and self._store.keeps_etags
+
+    async def read_fence(self) -> Fence:
+        """Before the mover names itself in the source's record, so that it cannot rob a later mover."""
+        self.fence, self._etag = await self._key.read_with_etag()
+        return self.fence
+
+    async def take_fence(self, move: str, mover: str) -> None:
+        self.fence = Fence(move, mover, self.fence.writes if self.fence.move == move else 0)
+        self.is_fenced = self._store.plan.capabilities.transactions
+        if self.is_fenced:
+            try:
+                prefix = self._store.plan.prefix
+                others = (self._store.shared_key(prefix, f"move-fence-{n}", Fence()) for n in range(3))
+                return await self.pass_fence([key.as_write(Fence(), None) for key in others])
+            except BadRequest:  # its transactions stay within one shard
+                self.is_fenced = False
+        return await self.pass_fence()
+
+    async def pass_fence(self, writes: Sequence[Write] = ()) -> None:
+        """Raises unless this mover still has the target, and then `writes` have not been made."""
+        fence = msgspec.structs.replace(
+            self.fence, writes=self.fence.writes + 1, keeps_etags=self.keeps_etags
+        )
+        swap = self._key.as_write(fence, self._etag, strong=True)
+        try:
+            await self._store.run(lambda store: store.write_together([swap, *writes]), writes=True)
+        except Conflict:
+            raise Unavailable("the target's fence has changed") from None
+        self.fence = fence
+        await self._check_fence()
+
+    async def copy(self, names: Sequence[Name]) -> dict[Name, Version]:
+        """Writes even what looks the same, as its ETag must change with the source's."""
+        versions: dict[Name, Version] = {}
+        names = sorted(names, key=is_actors)
+        for name in names:
+            try:
+                space, key = split(name)
+                self._store.stored_key(key, space)
+            except BadRequest as error:  # the target cannot even be asked for it
+                if found := (await self._source.read_some([name], as_stored=True))[0]:
+                    raise cannot_move(name, error) from None
+                versions[name] = version_of(found)
+        names = [name for name in names if name not in versions]
+        await (self._copy_in_transactions if self.is_fenced else self._copy_each)(names, versions)
+        return versions
+
+    async def _copy_in_transactions(self, names: Sequence[Name], versions: dict[Name, Version]) -> None:
+        async for batch in self._source.read(names):
+            # With no partitions in the target, two names may be one key there.
+            by_key = {
+                write.key: (name, write) for name, found in batch for write in [self._prepare(name, found)]
+            }
+            for group in self._groups(list(by_key.values())):
+                await self._write_group(group)
+            versions.update((name, version_of(found)) for name, found in batch)
+
+    async def _write_group(self, group: Sequence[tuple[Name, Write]]) -> None:
+        try:
+            await self.pass_fence([write for _, write in group])
+        except BadRequest as error:
+            if len(group) == 1:
+                raise cannot_move(group[0][0], error) from None
+            await self._write_group(group[: len(group) // 2])
+            await self._write_group(group[len(group) // 2 :])
+
+    def _groups(self, writes: Sequence[tuple[Name, Write]]) -> Iterator[Sequence[tuple[Name, Write]]]:
+        most = (self._store.plan.capabilities.max_operations or math.inf) - 1
+        start = size = 0
+        for end, (_, write) in enumerate(writes):
+            weight = len(write.key) + len(write.value or b"")
+            if end > start and (end - start >= most or size + weight > _TRANSACTION_BYTES):
+                yield writes[start:end]
+                start, size = end, 0
+            size += weight
+        yield writes[start:]
+
+    async def _copy_each(self, names: Sequence[Name], versions: dict[Name, Version]) -> None:
+        async for before in self._target.read(names, as_stored=True):
+            await self._check_fence()  # so these ETags are from before any later mover's writes
+            there = dict(before)
+            async for batch in self._source.read(list(there)):
+                writes = [(name, self._prepare(name, found)) for name, found in batch]
+                outcomes = await asyncio.gather(
+                    *(self._swap(name, write, there[name]) for name, write in writes), return_exceptions=True
+                )
+                if failure := next(filter(None, outcomes), None):
+                    raise failure
+                versions.update((name, version_of(found)) for name, found in batch)
+            await self.pass_fence()
+
+    async def _swap(self, name: Name, write: Write, current: Result) -> None:
+        if isinstance(current, StateError):
+            raise cannot_move(name, current)
+        if not current and write.value is None:
+            return
+        write.etag, write.create_only = current.etag if current else None, not current
+        write.guard_only = True
+        try:
+            await self._store.run(lambda store: store.write(write), writes=True)
+        except Conflict:
+            raise Unavailable("a key of the target changed while it was copied") from None
+        except BadRequest as error:
+            raise cannot_move(name, error) from None
+
+    async def _check_fence(self) -> None:
+        found, etag = await self._key.read_with_etag()
+        if found != self.fence:
+            raise Deposed("the target's fence has changed")
+        self._etag = etag
+
+    def _prepare(self, name: Name, found: Result) -> Write:
+        if isinstance(found, StateError):
+            raise cannot_move(name, found)
+        space, key = split(name)
+        metadata = _NO_EXPIRY
+        if found and found.expires_at:  # rounded up, so that the copy never expires first
+            metadata = {"ttlInSeconds": str(min(max(math.ceil(found.expires_at - time.time()), 1), MAX_TTL))}
+        if name[1]:
+            metadata = metadata | {"partitionKey": name[1]}
+        try:
+            write = self._store.prepare(Change(key, found.value if found else None, metadata=metadata), space)
+        except BadRequest as error:
+            raise cannot_move(name, error) from None
+        write.strong = self._store.plan.capabilities.strong
+        if found and self.keeps_etags:
+            write.new_etag = found.etag
+        return write
+
+
+def version_of(found: Result) -> Version:
+    if isinstance(found, StateError):
+        raise Blocked(f"a key of the source cannot be read: {found}") if not found.is_transient else found
+    return (found.etag or hash(found.value)) if isinstance(found, Record) else None

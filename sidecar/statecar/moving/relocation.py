@@ -1,0 +1,256 @@
+"""One sidecar's or command's part in a move that it wants: it starts it, stands for mover, and follows."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Callable
+from time import monotonic
+
+from msgspec.structs import replace
+
+from statecar.errors import Misconfigured, StateError
+from statecar.moving import start
+from statecar.moving.mover import Mover
+from statecar.moving.sides import Blocked
+from statecar.state.election import Deposed, Election
+from statecar.state.move_journal import Consent
+from statecar.state.move_record import Move, MoveStatus, place_id
+from statecar.state.plan import Plan
+from statecar.state.store import Store
+from statecar.text import quote
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 0.5
+_RETRY_SECONDS = 1.0
+_RESIGN_SECONDS = 2.0
+
+
+def target_plan(source: Plan, described: Plan) -> Plan:
+    """`described` must have been made under the source's name, as that is how it will be served."""
+    if source.common.actor_store and not described.capabilities.transactions:
+        raise Blocked(
+            f"actor state needs transactions, which the target, a {described.spec.title} store, lacks"
+        )
+    common = dataclasses.replace(described.common, actor_store=source.common.actor_store)
+    return dataclasses.replace(described, common=common)
+
+
+async def has_arrived(source: Plan, target: Store) -> bool:
+    """Whether the data of `source`, which may be down or gone, has moved here."""
+    arrival = (await target.record.read()).arrival
+    if not (arrival and arrival.complete and place_id(source) in arrival.origins):
+        return False
+    return not source.common.actor_store or arrival.actors_of == source.app_id
+
+
+class Relocation:
+    def __init__(
+        self,
+        source: Store,
+        target: Plan,
+        name: str,
+        *,
+        snapshot: bool = False,
+        uses_transactions: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`source` is open, with its keys accepted. `target` is from `target_plan`; `name` is for people.
+
+        A `snapshot` leaves the target as the source was at one moment, and the source in use.
+        """
+        self._source, self._plan, self._name, self._is_snapshot = source, target, name, snapshot
+        self._uses_transactions = uses_transactions
+        self._problem: StateError | None = None
+        self._agreed = ""
+        """The move whose target this sidecar has just reached."""
+        self._leading: asyncio.Task[None] | None = None
+        self._snapshot: Move | None = None
+
+    @property
+    def status(self) -> MoveStatus:
+        move, problem = self._source.gate.move, self._problem
+        status = move.status if move and self._is_named(move) else MoveStatus("Copying", self._name)
+        if not problem:
+            return status
+        phase = status.phase if problem.is_transient or status.phase == "Moved" else "Blocked"
+        return replace(status, phase=phase, reason=str(problem), seconds_left=None)
+
+    async def run(self, arrive: Callable[[Store], None]) -> None:
+        """Gives `arrive` the open target, to close, once that has the data; then tidies up and returns.
+
+        It never fails: `status` says what stands in the way. If it is cancelled, another can resume the move.
+        """
+        gate = self._source.gate
+        gate.consent, gate.wants = self._consent, self._wants
+        source = await self._source.without_gate()
+        try:
+            while True:
+                try:
+                    return await self._take_part(source, arrive)
+                except StateError as error:
+                    self._problem, self._agreed = error, ""
+                    await asyncio.sleep(_RETRY_SECONDS)
+        finally:
+            self._agreed = ""
+            await source.close()
+
+    async def cancel(self) -> None:
+        if (move := (await self._source.record.read()).move) and self._is_named(move):
+            await start.cancel(self._source, move)
+
+    async def _take_part(self, source: Store, arrive: Callable[[Store], None]) -> None:
+        opened = await Store.open(self._plan, source.budget)
+        target = await opened.without_gate()
+        try:
+            while True:
+                try:
+                    if await self._step(source, target):
+                        break
+                    self._problem = None
+                    await self._rest()
+                except StateError as error:
+                    self._problem, self._agreed = error, ""
+                    await asyncio.sleep(_CHECK_SECONDS if self._source.gate.move else _RETRY_SECONDS)
+            await _hand_over(await opened.successor(self._plan), arrive)
+            await self._stop_leading()
+            if move := self._snapshot or self._source.gate.move:
+                await start.erase_journals(source, move)
+        finally:
+            await self._stop_leading()
+            await target.close()
+            await opened.close()
+
+    async def _step(self, source: Store, target: Store) -> bool:
+        gate = self._source.gate
+        if self._snapshot:
+            await start.complete(source, target, self._snapshot)
+            return True
+        if not (gate.move and gate.move.moved):
+            if await has_arrived(source.plan, target):
+                await self._mark_as_moved(source, target)
+                return True
+            await self._source.lease.read_now()
+        if not (move := gate.move):
+            if self._is_snapshot and self._leading:  # it may have just switched
+                await asyncio.wait([self._leading], timeout=_RESIGN_SECONDS)
+            if self._snapshot:
+                return False
+            await self._stop_leading()
+            await start.begin(source, target, self._name, snapshot=self._is_snapshot)
+            await self._source.lease.read_now()
+            return False
+        if move.moved:
+            self._check_the_actors(move)
+            await start.complete(source, target, move)
+            return True
+        if not self._is_named(move):
+            raise Deposed("a backup is under way" if move.snapshot else "another move is under way")
+        await target.lease.read_now()
+        if not (arrival := target.gate.arrival) or arrival.id != move.arrival:
+            if self._is_snapshot:
+                raise Deposed("another backup is under way")
+            raise _Elsewhere("this sidecar's target is not the place that the move is copying to")
+        self._check_the_actors(move)
+        self._agreed = move.id
+        if not self._leading or self._leading.done():
+            self._leading = asyncio.create_task(self._stand_for_mover(source, target, move))
+        return False
+
+    async def _rest(self) -> None:
+        gate, until = self._source.gate, monotonic() + _CHECK_SECONDS
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(until - monotonic()):
+                while not (self._snapshot or (gate.move and gate.move.moved)):
+                    await gate.changed()
+
+    async def _stand_for_mover(self, source: Store, target: Store, move: Move) -> None:
+        async def lead(_: int) -> None:
+            await source.lease.read_now()  # it says how the source's ETags end
+            ended = await Mover(source, target, move).run()
+            self._snapshot = ended if move.snapshot else None
+
+        election = Election(start.seat_key(source), 0)
+        try:
+            await election.run(lead)
+        except StateError as error:
+            log.debug("store %s: not the mover: %s", quote(source.plan.name), error)
+        finally:
+            with contextlib.suppress(StateError, TimeoutError):
+                async with asyncio.timeout(_RESIGN_SECONDS):
+                    await election.resign(forget=True)
+
+    async def _stop_leading(self) -> None:
+        if leading := self._leading:
+            self._leading = None
+            leading.cancel()
+            await asyncio.wait([leading])
+
+    async def _mark_as_moved(self, source: Store, target: Store) -> None:
+        """The source may have lost its record, or the last change to it."""
+        arrival = (await target.record.read()).arrival
+        assert arrival
+        moved = Move(
+            arrival.id,
+            arrival.id,
+            arrival.lineage,
+            MoveStatus("Moved", self._name),
+            arrival.actors_of,
+            moved=True,
+        )
+        with contextlib.suppress(StateError):
+            await source.record.update(
+                lambda record: record if record.move and record.move.moved else replace(record, move=moved)
+            )
+
+    def _check_the_actors(self, move: Move) -> None:
+        plan = self._source.plan
+        if plan.common.actor_store and move.actors_of != plan.app_id:
+            raise Blocked(
+                f"the app {quote(plan.app_id)} shares these keys, and has actor state that this move does "
+                "not cover: give the actors a Component of their own"
+            )
+
+    def _is_named(self, move: Move) -> bool:
+        return (move.status.target, move.snapshot) == (self._name, self._is_snapshot)
+
+    def _wants(self, move: Move) -> bool:
+        if self._is_snapshot:
+            return self._agreed == move.id
+        return self._is_named(move) and not isinstance(self._problem, _Elsewhere)
+
+    def _consent(self, move: Move) -> Consent:
+        if self._agreed == move.id:
+            return Consent(self._lacking(), self._source.plan.common.hold_cutover)
+        app = quote(self._source.plan.app_id)
+        return Consent(
+            f"a sidecar of the app {app} cannot use the target: {self._problem or 'it is connecting'}"
+        )
+
+    def _lacking(self) -> str:
+        gate, can = self._source.gate, self._plan.capabilities
+        if not can.transactions and (gate.largest_transaction or self._uses_transactions()):
+            need = "transactions"
+        elif can.max_operations and gate.largest_transaction > can.max_operations:
+            need = f"transactions of {gate.largest_transaction} operations"
+        elif not can.strong and gate.wrote_strongly:
+            need = "strong consistency"
+        elif not can.ttl and (gate.wrote_expiry or self._source.plan.common.default_ttl):
+            need = "expiry"
+        else:
+            return ""
+        return f"the app uses {need}, which a {self._plan.spec.title} store lacks: choose another target"
+
+
+async def _hand_over(target: Store, arrive: Callable[[Store], None]) -> None:
+    try:
+        with contextlib.suppress(StateError):  # its health check reports it
+            await target.lease.renew()
+    except BaseException:
+        await target.close()
+        raise
+    arrive(target)
+
+
+class _Elsewhere(Misconfigured):
+    pass

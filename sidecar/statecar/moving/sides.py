@@ -1,0 +1,81 @@
+"""Reads a move's source or target in batches, by the names that journals use."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from statecar.errors import Misconfigured, StateError
+from statecar.state.batches import BatchSize
+from statecar.state.keys import ACTORS, PLAIN, SEPARATOR, Space
+from statecar.state.move_journal import Name
+from statecar.state.move_record import Move
+from statecar.state.reads import ReadOptions, Result
+from statecar.state.scan import KEYS_PER_PAGE
+from statecar.state.store import Store
+from statecar.text import quote
+
+_DECODED = ReadOptions(latest=True)
+_AS_STORED = ReadOptions(latest=True, as_stored=True)
+
+
+class Blocked(Misconfigured):
+    """The move cannot go on until someone acts. The message names the cause and the fix."""
+
+    cause = "MoveBlocked"
+
+
+class Side:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._batch = BatchSize()
+
+    async def page(self, space: Space, cursor: str | None) -> tuple[list[Name], str | None]:
+        page = await self.store.run(lambda store: store.scan(space, "", cursor, KEYS_PER_PAGE, _DECODED))
+        partitions = {} if space.actors else page.partitions
+        return [(key, partitions.get(key, "")) for key in dict.fromkeys(page.keys)], page.cursor
+
+    async def read_some(self, names: Sequence[Name], *, as_stored: bool = False) -> list[Result]:
+        """The results for as many of the first names as fit in one batch."""
+        actors, partitions = is_actors(names[0]), dict[str, str]()
+        for name in names[: self._batch.keys]:
+            if is_actors(name) != actors or name[0] in partitions:
+                break
+            partitions[name[0]] = self.store.partition(split(name)[0]) if actors else name[1]
+        options, space = _AS_STORED if as_stored else _DECODED, ACTORS if actors else PLAIN
+        return await self.store.run(
+            lambda store: store.get_some(list(partitions), options, self._batch, space, partitions)
+        )
+
+    async def read(
+        self, names: Sequence[Name], *, as_stored: bool = False
+    ) -> AsyncIterator[list[tuple[Name, Result]]]:
+        while names:
+            results = await self.read_some(names, as_stored=as_stored)
+            yield list(zip(names, results, strict=False))
+            names = names[len(results) :]
+
+
+def spaces_of(move: Move) -> tuple[Space, ...]:
+    return (PLAIN, ACTORS) if move.copies_actors else (PLAIN,)
+
+
+def is_actors(name: Name) -> bool:
+    return SEPARATOR in name[0]
+
+
+def split(name: Name) -> tuple[Space, str]:
+    """The space of the one actor that it belongs to, if any, and its key there."""
+    if not is_actors(name):
+        return PLAIN, name[0]
+    actor_type, actor_id, key = name[0].split(SEPARATOR, 2)
+    return Space(True, f"{actor_type}{SEPARATOR}{actor_id}{SEPARATOR}"), key
+
+
+def describe(name: Name) -> str:
+    return f"the {'actor ' if is_actors(name) else ''}key {quote(name[0])}"
+
+
+def cannot_move(name: Name, error: StateError) -> StateError:
+    if error.is_transient:
+        return error
+    return Blocked(
+        f"{describe(name)} cannot be moved: {error}; change or delete it, or choose another target"
+    )

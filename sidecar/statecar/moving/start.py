@@ -1,0 +1,208 @@
+"""How a move begins and ends, in the records of its source and its target."""
+
+import contextlib
+import uuid
+
+from msgspec.structs import replace
+
+from statecar.errors import Misconfigured, StateError
+from statecar.moving.copier import Fence, fence_key
+from statecar.moving.sides import Blocked, spaces_of
+from statecar.state import survey
+from statecar.state.election import Deposed, Seat
+from statecar.state.key_changes import accept_keys
+from statecar.state.keys import ACTORS, PLAIN, Space
+from statecar.state.keyspace_record import KeyspaceRecord
+from statecar.state.move_gate import change_move
+from statecar.state.move_journal import erase
+from statecar.state.move_record import Arrival, Move, MoveStatus, place_id
+from statecar.state.plan import Plan
+from statecar.state.shared_key import SharedKey
+from statecar.state.store import Store
+
+_MOST_ORIGINS = 16
+
+
+async def begin(source: Store, target: Store, name: str, *, snapshot: bool) -> None:
+    """Reserves the target, and records the move in the source unless another sidecar has."""
+    _check_plans(source.plan, target.plan, snapshot)
+    copies_actors = source.plan.common.actor_store
+    if await _is_one_database(source, target):
+        _check_within_one_database(source.plan, target.plan)
+        copies_actors = False
+    origin, before = place_id(source.plan), (await source.record.read()).arrival
+    move = Move(
+        id=uuid.uuid4().hex[:12],
+        arrival="",
+        lineage=before.lineage if before else origin,
+        status=MoveStatus("Copying", name),
+        actors_of=source.plan.app_id if source.plan.common.actor_store else "",
+        copies_actors=copies_actors,
+        snapshot=snapshot,
+    )
+    claimed = _claimed(await target.record.read(), move)
+    for space in spaces_of(move):
+        if space.actors not in claimed and await survey.has_keys(target, space):
+            raise _other_data(target, space)
+
+    def reserve(record: KeyspaceRecord) -> KeyspaceRecord:
+        claimed = _claimed(record, move)
+        if record.arrival and not record.arrival.complete:
+            return record
+        return replace(record, arrival=Arrival(move.id, move.lineage, (origin,), claimed))
+
+    await accept_keys(target)
+    arrival = (await target.record.update(reserve, strong=True)).arrival
+    assert arrival
+    recorded = replace(move, arrival=arrival.id)
+    await source.record.update(lambda record: replace(record, move=record.move or recorded))
+
+
+async def claim_the_keys(source: Store, target: Store, move: Move) -> None:
+    """A lease after the target was reserved, nothing else writes there. Only then is it known to be empty."""
+    record = await target.record.read()
+    if not record.arrival or record.arrival.id != move.arrival or record.arrival.complete:
+        raise Deposed("the target is no longer reserved for this move")
+    for space in spaces_of(move):
+        if space.actors not in record.arrival.claimed and await survey.has_keys(target, space):
+            await cancel(source, move)
+            if not record.arrival.claimed:
+                await release(target)
+            raise Deposed(str(_other_data(target, space)))
+
+    def claim(record: KeyspaceRecord) -> KeyspaceRecord:
+        if not (arrival := record.arrival) or arrival.id != move.arrival:
+            raise Deposed("the target is no longer reserved for this move")
+        claimed = tuple(sorted({*arrival.claimed, *(space.actors for space in spaces_of(move))}))
+        return replace(record, arrival=replace(arrival, claimed=claimed))
+
+    await target.record.update(claim, strong=True)
+
+
+async def complete(source: Store, target: Store, move: Move) -> None:
+    """Opens the target to calls, once the source says that the data has moved."""
+    arrival = (await target.record.read()).arrival
+    if not (move.snapshot or (arrival and arrival.complete)):
+        # The switch can be read before a quorum has it, and a failover must not undo it after this.
+        saved = await change_move(source, lambda found: replace(found, saves=found.saves + 1), strong=True)
+        if not (saved and saved.moved):
+            raise Deposed("the source has lost the switch")
+    fence = await fence_key(target).read()
+
+    def open_to_calls(record: KeyspaceRecord) -> KeyspaceRecord:
+        arrival = record.arrival
+        if not arrival or arrival.id != move.arrival:
+            raise Blocked("the app's data has moved, but not to the place that the target now describes")
+        origins = tuple(dict.fromkeys((*arrival.origins, place_id(source.plan))))[:_MOST_ORIGINS]
+        if arrival.complete:
+            return replace(record, arrival=replace(arrival, origins=origins))
+        if fence.move != move.id or fence.writes < move.fence_writes:
+            raise Blocked("the target lost writes just after the switch; the source still has all the data")
+        suffix = "" if fence.keeps_etags else "-" + move.id[:8]
+        arrival = replace(
+            arrival, origins=origins, complete=True, actors_of=move.actors_of, etag_suffix=suffix
+        )
+        return replace(record, arrival=arrival, move=None)
+
+    await target.record.update(open_to_calls, strong=True)
+
+
+async def cancel(source: Store, move: Move) -> None:
+    def drop(found: Move) -> Move | None:
+        nonlocal move
+        if found.id != move.id or found.moved:
+            return found
+        move = found
+        return None
+
+    if not await change_move(source, drop, strong=True):
+        await erase_journals(source, move)
+
+
+async def release(target: Store) -> None:
+    """Lets calls reach the partial copy of a move that was cancelled."""
+
+    def drop(record: KeyspaceRecord) -> KeyspaceRecord:
+        is_partial = record.arrival and not record.arrival.complete
+        return replace(record, arrival=None, move=None) if is_partial else record
+
+    if drop(found := await target.record.read()) != found:
+        await fence_key(target).update(lambda fence: Fence(writes=fence.writes + 1), strong=True)
+        await target.record.update(drop, strong=True)
+
+
+async def erase_journals(source: Store, move: Move) -> None:
+    with contextlib.suppress(StateError):  # what is left does no harm
+        for writer, followed in move.writers.items():
+            await erase(source, writer, followed)
+        await seat_key(source).delete()
+
+
+def seat_key(source: Store) -> SharedKey[Seat]:
+    return source.shared_key(source.plan.prefix, "mover", Seat())
+
+
+def _claimed(record: KeyspaceRecord, move: Move) -> tuple[bool, ...]:
+    """Which keys of the target may be replaced: those of an earlier try, or that this data left behind."""
+    if record.arrival and not record.arrival.complete:
+        if record.arrival.lineage != move.lineage:
+            raise Blocked("the target is reserved for a move of other data: choose another place")
+        return record.arrival.claimed
+    if left := record.move:
+        if not left.moved or left.lineage != move.lineage:
+            raise Blocked("the target is the source of another move: choose another place")
+        return tuple(
+            space.actors for space in spaces_of(left) if not space.actors or left.actors_of == move.actors_of
+        )
+    return ()
+
+
+def _check_plans(source: Plan, target: Plan, snapshot: bool) -> None:
+    for plan, side in ((source, "source"), (target, "target")):
+        if not plan.capabilities.scan:
+            raise Blocked(
+                f"the {side}, a {plan.spec.title} store, cannot list its keys, so they cannot be compared"
+            )
+    if snapshot:
+        return
+    if target.capabilities.in_process:
+        raise Blocked("the target is in one sidecar's memory: choose a database")
+    if source.common.has_outbox:
+        raise Blocked("events in the outbox would be left behind: remove the outbox settings during the move")
+
+
+def _check_within_one_database(source: Plan, target: Plan) -> None:
+    if source.prefix == target.prefix:
+        raise Blocked("the target is the same place as the source: give it another database or keyPrefix")
+    encodings = {
+        (each.primary_key, each.secondary_key, each.write_unencrypted, each.compression, each.codecs)
+        for each in (source.common, target.common)
+    }
+    if source.common.actor_store and len(encodings) > 1:
+        raise Blocked(
+            "actor state stays in its place within one database: give the target the same encryption and "
+            "compression, and change those afterwards"
+        )
+
+
+async def _is_one_database(source: Store, target: Store) -> bool:
+    """Two addresses may name one database, so it looks for a key of the target in the source."""
+    if source.plan.database == target.plan.database:
+        return True
+    name = f"probe-{uuid.uuid4().hex[:12]}"
+    probe = target.shared_key(target.plan.prefix, name, Fence())
+    try:
+        await probe.swap(Fence(name), None)
+        with contextlib.suppress(Misconfigured):  # the source's account may have no right to that prefix
+            return await source.shared_key(target.plan.prefix, name, Fence()).read() != Fence()
+        return False
+    finally:
+        await probe.delete()
+
+
+def _other_data(target: Store, space: Space) -> Blocked:
+    kind = {PLAIN: "keys", ACTORS: "actor state"}[space]
+    return Blocked(
+        f"the target already has {kind} of this app, under {target.root(space)!r}: "
+        "delete that data, or choose another place"
+    )

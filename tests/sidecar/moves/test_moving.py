@@ -1,0 +1,252 @@
+"""What a user sees of a move."""
+
+import asyncio
+import time
+
+import pytest
+
+from statecar.errors import Conflict, Misconfigured
+from statecar.moving.relocation import Relocation, target_plan
+from statecar.state.changes import Change
+from statecar.state.keys import PLAIN
+from statecar.state.reads import PLAIN_READ
+from statecar.state.survey import stored_values
+from statecar.testing.harness import STORE, eventually
+from tests.sidecar.moving import VALUES
+
+ACTORS = {"actorStateStore": "true"}
+HELD = {"holdCutover": "true"}
+
+
+async def is_true(condition):
+    async def check():
+        return condition()
+
+    await eventually(check)
+
+
+async def test_every_kind_of_data_moves_there_and_back(pod, redis, sqlite):
+    target = sqlite | {"keyPrefix": "other", "primaryEncryptionKey": "00" * 16, "ttlInSeconds": "77"}
+    one = await pod(redis, **ACTORS)
+    for key, value in VALUES.items():
+        await one.save(key, value, is_json=None)
+    await one.save("expiring", b"1", ttl=1000)
+    await one.save("doomed", b"1")
+    await one.service.transact_actor_state("cart", "7", [Change("items", b"[1]")])
+
+    async def check():
+        assert {key: await one.value(key) for key in VALUES} == VALUES
+        assert 900 < (await one.get("expiring")).expires_at - time.time() < 1002
+        assert (await one.get("digits")).expires_at is None
+        assert (await one.service.get_actor_state("cart", "7", "items")).value == b"[1]"
+
+    await one.serve(redis, target, **ACTORS)
+    assert (await one.reaches("Moved")).keys_total == len(VALUES) + 3
+    await check()
+    assert all(value.endswith(b"||key") for value in [each async for each in stored_values(one.store, PLAIN)])
+
+    await one.serve(target, **ACTORS)
+    assert (one.report.problem, one.report.move) == (None, None)
+    await one.delete("doomed")
+
+    await one.serve(target, redis, **ACTORS)
+    await one.reaches("Moved")
+    assert one.store.plan.spec.title == "Redis"
+    await check()
+    assert await one.value("doomed") is None
+
+
+async def test_transfers_on_two_sidecars_all_succeed_and_add_up(pod, redis, sqlite):
+    pods = [await pod(redis), await pod(redis)]
+    done = [0] * 8
+
+    async def transfer(worker):
+        me = pods[worker % 2]
+        while not stop.is_set():
+            count = done[worker]
+            assert await me.value(f"count-{worker}") == (b"%d" % count if count else None)
+            await me.transact(
+                me.change(f"count-{worker}", b"%d" % (count + 1)),
+                me.change(f"token-{worker}-{count}", None),
+                me.change(f"token-{worker}-{count + 1}", b"1"),
+            )
+            done[worker] += 1
+            await asyncio.sleep(0.005)
+
+    stop = asyncio.Event()
+    async with asyncio.TaskGroup() as group:
+        for worker in range(len(done)):
+            group.create_task(transfer(worker))
+        for each in pods:
+            await each.serve(redis, sqlite)
+        for each in pods:
+            await each.reaches("Moved")
+        stop.set()
+
+    page = await pods[0].store.scan(PLAIN, "token", None, 1000, PLAIN_READ)
+    assert sorted(page.keys) == [f"token-{worker}-{count}" for worker, count in enumerate(done)]
+
+
+async def test_the_source_keeps_its_data_and_stops_a_sidecar_that_knows_no_target(
+    pod, redis, sqlite, shared_redis, app
+):
+    one = await pod(redis, sqlite)
+    await one.save("a", b"1")
+    await one.reaches("Moved")
+    await one.save("a", b"2")
+
+    stale = await pod(redis)
+    for call in (stale.value("a"), stale.save("a", b"3")):
+        with pytest.raises(Misconfigured, match="has moved"):
+            await call
+    assert stale.report.problem.reason == "DataMoved"
+    assert shared_redis.client.hget(f"{app}||a", "data") == b"1"
+    left = {f"{app}||a".encode(), f"{app}||||statecar-keyspace".encode()}
+    await is_true(lambda: set(shared_redis.client.keys(f"{app}||*")) == left)
+
+    await one.serve(redis)  # too late to cancel
+    assert one.report.problem.reason == "DataMoved"
+    assert await one.value("a") == b"2"
+
+
+async def test_a_held_move_can_be_cancelled_and_made_again(pod, redis, sqlite, shared_redis, app):
+    one = await pod(redis, sqlite, **HELD)
+    await one.save("a", b"1")
+    await one.save("b", b"1")
+    await one.reaches("Ready")
+    with pytest.raises(Misconfigured, match="partial copy"):
+        await one.service.write("next", [Change("a", b"9")])
+
+    await one.serve(redis)
+    await is_true(lambda: len(shared_redis.client.keys(f"{app}||*")) == 2 and not one.store.gate.is_active)
+    await one.delete("a")
+
+    await one.serve(redis, sqlite)
+    await one.reaches("Moved")
+    assert [await one.value(key) for key in "ab"] == [None, b"1"]
+
+
+async def test_the_final_edit_waits_if_it_comes_early(pod, redis, sqlite):
+    one, other = await pod(redis, sqlite), await pod(redis, sqlite, **HELD)
+    await one.save("a", b"1")
+    await one.reaches("Ready")
+
+    await one.serve(sqlite)
+    assert one.report.problem.reason == "MoveUnfinished"
+    await one.save("a", b"2")
+
+    await other.serve(redis, sqlite)
+    await is_true(lambda: one.report.problem is None and one.report.move is None)
+    assert (one.store.plan.spec.title, await one.value("a")) == ("SQLite", b"2")
+
+
+async def test_a_sidecar_with_an_older_definition_blocks_the_cutover(pod, redis, sqlite):
+    stale = await pod(redis)
+    await stale.save("a", b"0")
+    one = await pod(redis, sqlite, **HELD)
+    await stale.store.lease.read_now()
+    await one.reaches("Blocked", "lacks moveTo: next")
+    await stale.save("a", b"1")
+
+    for each in (stale, one):
+        await each.serve(redis, sqlite)
+    await one.reaches("Moved")
+    assert await one.value("a") == b"1"
+
+
+async def test_a_target_with_other_data_is_left_alone(pod, redis, sqlite):
+    owner = await pod(sqlite)
+    await owner.save("theirs", b"1")
+    one = await pod(redis, sqlite)
+    await one.reaches("Blocked", "already has keys of this app")
+    await owner.save("more", b"1")
+    assert await owner.value("theirs") == b"1"
+
+
+async def test_the_same_place_under_another_address_is_blocked(pod, redis):
+    one = await pod(redis, redis | {"redisHost": redis["redisHost"].replace("127.0.0.1", "localhost")})
+    await one.reaches("Blocked", "same place")
+    await one.save("a", b"1")
+
+
+async def test_a_missing_target_is_blocked_and_the_source_serves(pod, redis):
+    one = await pod(redis, moveTo="typo")
+    await one.reaches("Blocked", "no such state Component")
+    await one.save("a", b"1")
+
+
+async def test_within_one_database_actor_state_stays(pod, redis, app):
+    one = await pod(redis, **ACTORS)
+    await one.save("a", b"1")
+    await one.service.transact_actor_state("cart", "7", [Change("items", b"[1]")])
+    await one.serve(redis, redis | {"keyPrefix": f"new-{app}"} | ACTORS, **ACTORS)
+    await one.reaches("Moved")
+    assert (one.store.plan.prefix, await one.value("a")) == (f"new-{app}||", b"1")
+    assert (await one.service.get_actor_state("cart", "7", "items")).value == b"[1]"
+
+
+async def test_a_value_that_cannot_be_read_blocks_until_it_is_mended(pod, redis, sqlite, shared_redis, app):
+    encrypted = redis | {"primaryEncryptionKey": "00" * 16}
+    one = await pod(encrypted)
+    shared_redis.client.hset(f"{app}||bad", mapping={"data": "plain", "version": 1})
+    await one.serve(encrypted, sqlite)
+    await one.reaches("Blocked", '"bad" cannot be moved')
+    await one.save("bad", b"1")
+    await one.reaches("Moved")
+    assert await one.value("bad") == b"1"
+
+
+async def test_another_programs_writes_block_the_move_until_they_stop(pod, redis, sqlite, shared_redis, app):
+    async def write_as_dapr_does():
+        while True:
+            shared_redis.client.hset(f"{app}||a", "data", shared_redis.client.hincrby(f"{app}||a", "version"))
+            await asyncio.sleep(0)
+
+    writing = asyncio.create_task(write_as_dapr_does())
+    one = await pod(redis, sqlite)
+    await one.reaches("Blocked", '"a" was changed by a program')
+    writing.cancel()
+    await one.reaches("Moved")
+    assert await one.value("a") == shared_redis.client.hget(f"{app}||a", "data")
+
+
+async def test_an_etag_from_before_never_matches_a_changed_key(pod, redis, sqlite):
+    one = await pod(redis, sqlite, **HELD)
+    stale = await one.save("a", b"1")
+    await one.reaches("Ready")
+    await one.save("a", b"1")
+    await one.serve(redis, sqlite)
+    await one.reaches("Moved")
+    with pytest.raises(Conflict):
+        await one.save("a", b"2", etag=stale)
+    etag = await one.save("a", b"2", etag=(await one.get("a")).etag)
+    assert (await one.service.get_many(STORE, ["a"]))[0].etag == etag
+    await one.delete("a", etag=etag)
+
+
+async def test_a_snapshot_is_of_one_moment_and_leaves_the_source_in_use(pod, redis, sqlite):
+    one, command, scratch = await pod(redis), await pod(redis), await pod(sqlite)
+    keys = [f"key-{number}" for number in range(40)]
+
+    async def count_up():
+        for count in range(10**9):
+            await one.transact(*(one.change(key, b"%d" % count) for key in keys))
+            started.set()
+
+    started, copies = asyncio.Event(), []
+    counting = asyncio.create_task(count_up())
+    await started.wait()
+    plan = target_plan(command.store.plan, scratch.store.plan)
+    await Relocation(command.store, plan, "backup", snapshot=True).run(copies.append)
+    try:
+        (value,) = {record.value for record in await copies[0].get_many(keys, PLAIN_READ)}
+    finally:
+        await copies[0].close()
+
+    async def has_gone_on():
+        return int(await one.value(keys[0])) > int(value)
+
+    await eventually(has_gone_on)
+    assert not counting.done()
+    counting.cancel()
+    assert (await one.store.record.read()).move is None
