@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q
 STORES ?= redis sentinel cluster sqlite postgresql postgresql-v1 standby standby-v1 sync-standby sync-standby-v1 etcd
 PARALLEL := -n 2 --dist loadfile
 
-.PHONY: run test lint test-stores test-sdks test-packaging test-differential e2e bench chaos soak lock
+.PHONY: run test lint test-stores test-sdks test-packaging test-differential test-behind-daprd e2e bench chaos soak lock
 
 run: .venv/.run
 	$(BIN)/statecar run $(ARGS)
@@ -31,6 +31,10 @@ test-packaging: .venv/.test
 test-differential: .venv/.test redis
 	@test -x "$(DAPRD)" || { echo "set DAPRD to the path of a daprd"; exit 1; }
 	$(PYTEST) tests/differential
+
+test-behind-daprd: .venv/.all redis
+	@test -x "$(DAPRD)" -a -x "$(PLACEMENT)" -a -d "$(QUICKSTARTS)" || { echo "set DAPRD, PLACEMENT and QUICKSTARTS"; exit 1; }
+	$(PYTEST) tests/behind_daprd
 
 e2e: .venv/.test
 	scripts/e2e

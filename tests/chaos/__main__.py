@@ -23,7 +23,9 @@ def parse_options():
     parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
     parser.set_defaults(**vars(Options()))
     parser.add_argument("--store", choices=STORES)
-    parser.add_argument("--sidecar", choices=("statecar", "daprd"), help="daprd's path is the variable DAPRD")
+    parser.add_argument(
+        "--sidecar", choices=("statecar", "daprd", "behind-daprd"), help="daprd's path is the variable DAPRD"
+    )
     parser.add_argument("--seed", type=int)
     parser.add_argument("--operations", type=int, help="at least this many (default: %(default)s)")
     parser.add_argument("--max-seconds", type=float, help="stop the load then, even with fewer operations")
@@ -38,10 +40,10 @@ def parse_options():
     known = (*SIDECAR_FAULTS, *STORES[options.store].faults, "none")
     if set(options.faults or ()) - set(known):
         parser.error(f"the faults for {options.store} are {', '.join(known)}")
-    if options.sidecar == "daprd" and not DAPRD:
+    if options.sidecar != "statecar" and not DAPRD:
         parser.error("set DAPRD to the path of a daprd")
-    if options.plant and (options.sidecar == "daprd" or STORES[options.store].type != "state.redis"):
-        parser.error("--plant needs Statecar on Redis")
+    if options.plant and (options.sidecar != "statecar" or STORES[options.store].type != "state.redis"):
+        parser.error("--plant needs Statecar alone, on Redis")
     return options
 
 

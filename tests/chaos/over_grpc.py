@@ -5,6 +5,7 @@ from msgspec import json
 
 from statecar.transport.grpc import messages_pb2 as pb
 from tests.chaos.history import Outcome
+from tests.chaos.through_daprd import outcome_in_message
 from tests.chaos.workload import STORE, Reply
 from tests.support.grpc_api import CHANNEL_OPTIONS, CONCURRENCY, CONSISTENCY, DAPR, reason_of
 
@@ -47,7 +48,8 @@ class OverGrpc:
         except grpc.RpcError as error:
             # The client reports a broken connection as UNAVAILABLE too, but with no reason.
             is_refused = reason_of(error) in ("STORE_UNAVAILABLE", "OVERLOADED")
-            return Reply(Outcome.REFUSED if is_refused else _OUTCOMES.get(error.code(), Outcome.UNKNOWN))
+            outcome = _OUTCOMES.get(error.code()) or outcome_in_message(error.details() or "")
+            return Reply(Outcome.REFUSED if is_refused else outcome)
         found = pb.GetStateResponse.FromString(data)  # a write's reply is empty
         return Reply(Outcome.OK, found.etag or None, found.data)
 

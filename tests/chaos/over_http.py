@@ -7,6 +7,7 @@ import httptools
 from msgspec import json
 
 from tests.chaos.history import Outcome
+from tests.chaos.through_daprd import outcome_in_message
 from tests.chaos.workload import STORE, Reply
 
 _URL = f"/v1.0/state/{STORE}"
@@ -52,7 +53,7 @@ def _outcome(status, body):
         return Outcome.CONFLICT
     if 400 <= status < 500 or status == 503 or b'"STORE_UNAVAILABLE"' in body:
         return Outcome.REFUSED
-    return Outcome.UNKNOWN
+    return outcome_in_message(body.decode())
 
 
 class Connection(asyncio.Protocol):

@@ -9,7 +9,9 @@ from pathlib import Path
 from tests.chaos.catalog import STORES
 from tests.chaos.indexes import INDEXES
 from tests.chaos.stores import SIDECARS
+from tests.chaos.through_daprd import ThroughDaprd
 from tests.chaos.workload import STORE
+from tests.support.behind_daprd import statecar_component
 from tests.support.daprd import Daprd
 from tests.support.redis_topologies import is_running
 from tests.support.sidecar import Sidecar, component
@@ -68,11 +70,14 @@ class System(contextlib.AsyncExitStack):
         metadata = store.metadata(number, self.edition) | (
             {"indexes": INDEXES} if self._options.indexes else {}
         )
-        return component(STORE, store.type, version=store.version, **metadata)
+        make = statecar_component if self._options.sidecar == "behind-daprd" else component
+        return make(STORE, store.type, version=store.version, **metadata)
 
     def _make_sidecar(self, manifest):
         if self._options.sidecar == "daprd":
             return Daprd(self._folder, manifest)
+        if self._options.sidecar == "behind-daprd":
+            return self.enter_context(ThroughDaprd(self._folder, manifest))
         if not self._options.plant:
             return Sidecar(self._folder, manifest)
         sidecar = Sidecar(self._folder, manifest)

@@ -1,5 +1,6 @@
 """A sidecar that runs behind daprd, and a client of its socket that stands in for daprd."""
 
+import contextlib
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,6 +11,7 @@ from grpc_status import rpc_status
 
 from statecar.pluggable import messages_pb2 as pb
 from tests.support.api import Api, ApiError, Found
+from tests.support.daprd import Daprd
 from tests.support.grpc_api import CHANNEL_OPTIONS, CONCURRENCY, CONSISTENCY
 from tests.support.sidecar import Sidecar, component
 
@@ -38,6 +40,29 @@ class SidecarBehindDaprd(Sidecar):
     def __exit__(self, *_):
         super().__exit__()
         shutil.rmtree(self._temporary)
+
+
+class DaprdWithStatecar(Daprd):
+    """A real daprd, and as `statecar` the sidecar behind it. Both get the same manifests."""
+
+    def __init__(self, folder, *manifests, app_id="app", **options):
+        self.statecar = SidecarBehindDaprd(folder, app_id=app_id)
+        super().__init__(folder, *manifests, app_id=app_id, env=self.statecar.shared_environment, **options)
+
+    def apply(self, *manifests):
+        self.statecar.apply(*manifests)
+        super().apply(*manifests)
+
+    def __enter__(self):
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.statecar)
+            self.start()
+            stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        self.statecar.__exit__()
 
 
 class SocketApi(Api):

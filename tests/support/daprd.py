@@ -11,24 +11,33 @@ from tests.support.sidecar import clean_environment, write_manifests
 
 DAPRD = os.environ.get("DAPRD")
 needs_daprd = pytest.mark.skipif(not DAPRD, reason="set DAPRD to the path of a daprd")
+PLACEMENT = os.environ.get("PLACEMENT")
 
 
-def _configuration(features):
+def _configuration(features, names):
+    # The default announces the app by mDNS. "kubernetes" is in every build, and only formats names.
+    resolution = {"component": "kubernetes"}
+    if names:
+        resolution = {"component": "sqlite", "configuration": {"connectionString": str(names)}}
     return {
         "apiVersion": "dapr.io/v1alpha1",
         "kind": "Configuration",
         "metadata": {"name": "loopback"},
         "spec": {
-            # The default announces the app by mDNS. This one is in every build, and only formats names.
-            "nameResolution": {"component": "kubernetes"},
-            "features": [{"name": name, "enabled": True} for name in features],
+            "nameResolution": resolution,
+            "features": [{"name": name.lstrip("-"), "enabled": name[0] != "-"} for name in features],
         },
     }
 
 
 class Daprd(Server):
-    def __init__(self, folder, *manifests, app_id="app", flags=(), env=None, features=(), metrics=False):
-        """`features` are Dapr's preview features, such as ActorStateTTL."""
+    def __init__(
+        self, folder, *manifests, app_id="app", flags=(), env=None, features=(), metrics=False, names=None
+    ):
+        """`features` are Dapr's preview features, such as ActorStateTTL; a minus turns one off.
+
+        Those that share the file `names` can call each other.
+        """
         if not DAPRD:
             pytest.skip(needs_daprd.kwargs["reason"])
         folder = folder / f"daprd-{uuid.uuid4().hex[:8]}"
@@ -39,7 +48,7 @@ class Daprd(Server):
         self.url = f"http://127.0.0.1:{port}"
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=False)
         self.apply(*manifests)
-        write_manifests(folder / "config.yaml", _configuration(features))
+        write_manifests(folder / "config.yaml", _configuration(features, names))
         command = [os.path.abspath(DAPRD), "--app-id", app_id, "--config", folder / "config.yaml"]
         command += ["--resources-path", self.resources, "--dapr-listen-addresses", "127.0.0.1"]
         command += ["--dapr-http-port", port, "--dapr-grpc-port", self.grpc_port]
@@ -47,7 +56,8 @@ class Daprd(Server):
         command += ["--dapr-internal-grpc-port", free_port(), f"--enable-metrics={str(metrics).lower()}"]
         command += ["--metrics-listen-address", "127.0.0.1", "--metrics-port", self.metrics_port, *flags]
         # Without DAPR_HOST_IP it finds its own address by dialling an outside one.
-        environment = clean_environment(DAPR_HOST_IP="127.0.0.1", **env or {})
+        own = {"DAPR_HOST_IP": "127.0.0.1", "DAPR_COMPONENTS_SOCKETS_FOLDER": str(folder / "no-sockets")}
+        environment = clean_environment(**own | (env or {}))
         super().__init__(command, port, folder, env=environment, ready=self._is_ready)
 
     def apply(self, *manifests):
@@ -58,3 +68,21 @@ class Daprd(Server):
             return self.http.get("/v1.0/healthz").status_code == 204 and is_listening(self.grpc_port)
         except httpx.TransportError:
             return False
+
+
+class Placement(Server):
+    """Dapr's placement service, which actors need, named by the variable PLACEMENT."""
+
+    def __init__(self, folder):
+        if not PLACEMENT:
+            pytest.skip("set PLACEMENT to the path of Dapr's placement service")
+        port = free_port()
+        self.flags = ["--placement-host-address", f"127.0.0.1:{port}"]
+        command = [os.path.abspath(PLACEMENT), "--listen-address", "127.0.0.1", "--port", port]
+        command += ["--healthz-listen-address", "127.0.0.1", "--healthz-port", free_port()]
+        command += [
+            "--initial-cluster",
+            f"dapr-placement-0=127.0.0.1:{free_port()}",
+            "--enable-metrics=false",
+        ]
+        super().__init__(command, port, folder, env=clean_environment(DAPR_HOST_IP="127.0.0.1"))

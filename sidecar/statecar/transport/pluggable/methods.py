@@ -1,5 +1,6 @@
 """The methods of Dapr's pluggable state store."""
 
+import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
@@ -34,6 +35,8 @@ SERVICES = (starting, limits, state, transactions, queries)
 _MOST_REPLY_BYTES = 4 * 2**20
 """daprd takes no larger one from a socket, whatever its own max-body-size."""
 _MOST_VALUE_BYTES = _MOST_REPLY_BYTES - 8 * 1024  # leaves room for a key, an ETag and an expiry
+_MISSING_MARKER_PAUSE = 0.5
+"""daprd asks for a failed transaction's marker for ever, and after ten seconds with no pause of its own."""
 _AS_STORED = ReadOptions(latest=True, as_stored=True)
 
 Item = pb.SetRequest | pb.DeleteRequest
@@ -73,6 +76,8 @@ async def get(daprd: Daprd, request: pb.GetRequest, headers: Headers) -> pb.GetR
         options = _AS_STORED if space is OUTBOX else options.with_metadata_applied()
         record = await daprd.service.get_in(component.name, key, options, space)
     if not record:
+        if space is OUTBOX:
+            await asyncio.sleep(_MISSING_MARKER_PAUSE)
         return None
     metadata = record_metadata(record) if record.expires_at else None
     reply = pb.GetResponse(data=component.for_daprd(record.value, space), metadata=metadata)

@@ -6,6 +6,7 @@ import queue
 import stat
 import subprocess
 import sys
+import time
 import uuid
 
 import grpc
@@ -177,7 +178,9 @@ def test_an_outbox_marker_is_part_of_its_transaction_and_hidden(daprd, own, side
     marker = Item(f"outbox-{uuid.uuid4()}", b'"0"')
     with refused(CONFLICT):
         daprd.transact(store, [Item(prefix + key, b"1", "7"), marker])
+    asked = time.monotonic()
     assert daprd.value(store, marker.key) is None
+    assert time.monotonic() - asked > 0.4  # daprd would ask again at once
     daprd.transact(store, [Item(prefix + key, b"1"), marker])
     assert (own.value(store, key), daprd.value(store, marker.key)) == (b"1", b'"0"')
     listed = sidecar.http.get(f"/statecar/v1/{store}/keys").text

@@ -1,0 +1,115 @@
+"""daprd outlives what goes wrong behind it, and calls resume by themselves."""
+
+import json
+
+import pytest
+
+from tests.support.api import UNAVAILABLE, ApiError, refused
+from tests.support.behind_daprd import DaprdWithStatecar, statecar_component
+from tests.support.processes import is_listening, wait_until
+from tests.support.sidecar import component
+
+
+def wait_for_value(api, value):
+    def is_served():
+        try:
+            return api.value("db", "k") == value
+        except ApiError:
+            return False
+
+    wait_until(is_served, 60, "a read through daprd")
+
+
+def reloads(daprd):
+    return daprd.log.count("Component updated: db")
+
+
+def edit(daprd, *manifests):
+    """Returns Statecar's health once both have tried the edit."""
+    before, health = reloads(daprd), daprd.statecar.edit("db", *manifests)
+    daprd.apply(*manifests)
+    wait_until(lambda: reloads(daprd) > before, what="daprd's reload")
+    return health
+
+
+@pytest.fixture
+def store(redis_server):
+    return lambda **metadata: statecar_component(
+        "db", "state.redis", redisHost=redis_server.address, **metadata
+    )
+
+
+def test_bad_edits_an_outage_and_restarts(tmp_path, stack, redis_server, store, http):
+    redis_server.stop()
+    daprd = stack.enter_context(DaprdWithStatecar(tmp_path, store()))
+    api = http(daprd)
+    with refused(UNAVAILABLE, mentioning="STORE_UNAVAILABLE"):
+        api.put("db", "k", b"1")
+    redis_server.start()
+    wait_for_value(api, None)
+    api.put("db", "k", b"1")
+
+    for bad in (store(redisDB="first"), statecar_component("db", "state.nothing"), store(keyPrefix="typo")):
+        assert edit(daprd, bad)["error"]
+        wait_for_value(api, b"1")
+    assert not edit(daprd, store()).get("error")
+
+    statecar = daprd.statecar
+    for stop, start in [(each.kill, each.start) for each in (redis_server, statecar)] + [
+        (statecar.stop, statecar.start)
+    ]:
+        stop()
+        with refused(UNAVAILABLE):
+            api.get("db", "k")
+        start()
+        wait_for_value(api, b"1")
+    assert daprd.process.poll() is None
+
+
+def test_a_key_rotation_that_daprd_does_not_follow(tmp_path, stack, redis_server, store, http, grpc):
+    (tmp_path / "secrets.json").write_text(json.dumps({"old": "0f" * 16, "new": "a1" * 32}))
+    vault = component("vault", "secretstores.local.file", secretsFile=str(tmp_path / "secrets.json"))
+    old, new = ({"secretKeyRef": {"name": name, "key": name}} for name in ("old", "new"))
+    top = {"auth": {"secretStore": "vault"}}
+    daprd = stack.enter_context(DaprdWithStatecar(tmp_path, vault, store(top=top, primaryEncryptionKey=old)))
+    api = grpc(daprd)
+    api.put("db", "k", b"1")
+    edit(daprd, vault, store(top=top, primaryEncryptionKey=new, secondaryEncryptionKey=old))
+    daprd.statecar.kill()
+    daprd.statecar.start()
+    wait_for_value(api, b"1")
+    api.put("db", "k", b"2")
+    assert redis_server.client.hget("app||k", "data").endswith(b"||new")
+    assert api.value("db", "k") == http(daprd.statecar).value("db", "k") == b"2"
+    daprd.stop()
+    daprd.start()
+    wait_for_value(api, b"2")
+
+
+@pytest.mark.parametrize("features", [[], ["-HotReload"]], ids=["reloading", "not-reloading"])
+def test_an_edit_while_statecar_is_down_ends_only_a_daprd_that_reloads(
+    tmp_path, stack, store, http, features
+):
+    daprd = stack.enter_context(DaprdWithStatecar(tmp_path, store(), features=features))
+    daprd.statecar.kill()
+    daprd.apply(store(ttlInSeconds="500"))
+    if not features:
+        daprd.process.wait(60)
+        assert "statecar.sock" in daprd.log.splitlines()[-1]
+        return
+    daprd.statecar.start()
+    wait_for_value(api := http(daprd), None)
+    api.put("db", "k", b"1")
+    assert api.get("db", "k").metadata["ttlExpireTime"]
+
+
+def test_daprd_as_statecars_command(tmp_path, stack, store, http):
+    """It starts once the socket is served, and stops first."""
+    daprd = DaprdWithStatecar(tmp_path, store())
+    statecar = daprd.statecar
+    statecar.command += ["--", "env", "DAPR_HOST_IP=127.0.0.1", *daprd.command]
+    stack.enter_context(statecar)
+    wait_until(lambda: is_listening(daprd.port), what="daprd's start")
+    wait_for_value(http(daprd), None)
+    statecar.stop()
+    assert (statecar.process.returncode, is_listening(daprd.port)) == (0, False)
