@@ -8,6 +8,7 @@ from statecar import text
 from statecar.errors import Misconfigured
 from statecar.state.encryption import Cipher
 from statecar.state.index_settings import KEY_ORDER, parse_indexes, parse_query_indexes
+from statecar.state.keys import is_outbox_marker
 from statecar.state.values import Pipeline, parse_compression
 from statecar.stores.settings import location, setting
 from statecar.stores.spec import Capabilities, StoreSpec
@@ -119,6 +120,12 @@ class Plan:
         if self.capabilities.key_ranges:
             declared.pop(KEY_ORDER, None)
         return tuple(declared) if self.capabilities.indexes else ()
+
+    def is_under(self, root: str, stored_key: str) -> bool:
+        """With no key prefix, the markers of daprd's outbox lie among the app's keys, and are not its own."""
+        if root:
+            return stored_key.startswith(root)
+        return not (self.common.has_outbox and is_outbox_marker(stored_key))
 
     def redact(self, message: str) -> str:
         for secret in self.secrets:

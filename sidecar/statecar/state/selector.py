@@ -87,6 +87,8 @@ class Selector:
 
     async def totals(self, wanted: Selection, path: str, options: ReadOptions) -> Totals | None:
         """Raises `IndexSetAside`."""
+        if not self._root and self._plan.common.has_outbox:  # the database would count its markers
+            return None
         selection = self._as_stored(wanted, options)
         totals = await self._indexes.relying_on(
             selection.indexes, lambda: self._driver.totals(selection, path)
@@ -107,7 +109,7 @@ class Selector:
 
     def _own(self, stored_key: str) -> str | None:
         key = stored_key[len(self._root) :]
-        return key if stored_key.startswith(self._root) and PLAIN.holds(key) else None
+        return key if self._plan.is_under(self._root, stored_key) and PLAIN.holds(key) else None
 
     def _is_strong(self, options: ReadOptions) -> bool:
         asked = bool(options.consistency and is_strong(options.consistency, self._plan))

@@ -33,7 +33,7 @@ from statecar.state.changes import Change, conflict_of, is_conditional, is_stron
 from statecar.state.health import Health
 from statecar.state.indexes import Indexes
 from statecar.state.json_text import is_json
-from statecar.state.keys import ACTORS, OUTBOX, PLAIN, SEPARATOR, Space, is_outbox_marker
+from statecar.state.keys import ACTORS, OUTBOX, PLAIN, SEPARATOR, Space
 from statecar.state.keyspace_record import KeyspaceRecord, RecordKey
 from statecar.state.lease import Lease
 from statecar.state.limits import DEFAULT_MAX_BODY_BYTES, MAX_CALLS_IN_FLIGHT, check_reply_size
@@ -302,7 +302,7 @@ class Store:
         with self.claim(Use.READ) as room:
             await room.resize(_KEY_PAGE_BYTES)
             page = await self._driver.scan(root + prefix, cursor, limit, strong)
-        keys = [key[len(root) :] for key in page.keys if self._is_under(root, key)]
+        keys = [key[len(root) :] for key in page.keys if self.plan.is_under(root, key)]
         partitions = {key[len(root) :]: partition for key, partition in page.partitions.items()}
         return KeyPage(list(filter(space.holds, keys)), page.cursor, partitions)
 
@@ -311,7 +311,7 @@ class Store:
         root = self.root(space)
 
         def notify_of_own(stored_key: str | None) -> None:
-            if stored_key is None or self._is_under(root, stored_key):
+            if stored_key is None or self.plan.is_under(root, stored_key):
                 notify(stored_key and stored_key[len(root) :])
 
         try:
@@ -416,11 +416,6 @@ class Store:
             return self._driver.transact(writes)
         write = writes[0]
         return self._driver.delete(write) if write.value is None else self._driver.save(write, write.value)
-
-    def _is_under(self, root: str, stored_key: str) -> bool:
-        if root:
-            return stored_key.startswith(root)
-        return not (self.plan.common.has_outbox and is_outbox_marker(stored_key))
 
     async def _get_in_turn(self, stored_key: str, read: Read) -> Record | None:
         with self.claim(Use.READ) as room:

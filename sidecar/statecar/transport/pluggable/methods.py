@@ -110,8 +110,6 @@ async def bulk_get(daprd: Daprd, request: pb.BulkGetRequest, headers: Headers) -
     return _within_limit(frame_merged(map(part, in_parts(zip(sent_keys, drained(results), strict=True)))))
 
 
-@state.add("Set", pb.SetRequest, "ERR_STATE_SAVE", api=None)
-@state.add("Delete", pb.DeleteRequest, "ERR_STATE_DELETE", api=None)
 async def write(daprd: Daprd, request: Item, headers: Headers) -> None:
     component = daprd.component(headers)
     space, change = _located_change(component, request, headers)
@@ -121,8 +119,6 @@ async def write(daprd: Daprd, request: Item, headers: Headers) -> None:
         await _transact(daprd, component, [(space, change)])
 
 
-@state.add("BulkSet", pb.BulkSetRequest, "ERR_STATE_SAVE", api=None)
-@state.add("BulkDelete", pb.BulkDeleteRequest, "ERR_STATE_BULK_DELETE", api=None)
 async def bulk_write(
     daprd: Daprd, request: pb.BulkSetRequest | pb.BulkDeleteRequest, headers: Headers
 ) -> None:
@@ -133,6 +129,12 @@ async def bulk_write(
         await daprd.service.write(component.name, [change for _, change in located])
     else:
         await _transact(daprd, component, located)
+
+
+state.add("Set", pb.SetRequest, "ERR_STATE_SAVE", api=None)(write)
+state.add("Delete", pb.DeleteRequest, "ERR_STATE_DELETE", api=None)(write)
+state.add("BulkSet", pb.BulkSetRequest, "ERR_STATE_SAVE", api=None)(bulk_write)
+state.add("BulkDelete", pb.BulkDeleteRequest, "ERR_STATE_BULK_DELETE", api=None)(bulk_write)
 
 
 @transactions.add("Transact", pb.TransactionalStateRequest, "ERR_STATE_TRANSACTION", api=None)
