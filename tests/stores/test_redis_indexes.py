@@ -11,13 +11,14 @@ from pathlib import Path
 
 import pytest
 
+from statecar.components.definitions.model import Assignment, Snapshot
 from statecar.errors import Conflict, Misconfigured, NotSupported
 from statecar.service.keyspace.listing import list_keys
 from statecar.state import lease
 from statecar.stores.base import Write
-from statecar.stores.drivers.redis.indexes import building, follower, layout
+from statecar.stores.drivers.redis.indexes import building, follower, keeper, layout
 from statecar.stores.query import AllOf, Among, IndexOutOfStep, KeyRange, Selection, SortKey
-from statecar.testing.harness import STORE, eventually
+from statecar.testing.harness import STORE, Harness, eventually, open_client
 from statecar.testing.keyspace import scope_of
 from statecar.testing.queries import NEWEST_OF_ONE_CUSTOMER, query, save_orders, until_indexes_settle
 from tests.support.processes import free_port
@@ -157,6 +158,25 @@ async def test_a_rolling_update_needs_no_pass(driver, server):
         async with keeping(server) as third:
             assert await newest(third, 1) == ["o4"]
     assert "scan" not in calls(server)
+
+
+@pytest.mark.usefixtures("patient")
+async def test_a_reload_of_the_only_sidecar_needs_no_pass(server, monkeypatch):
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.2)
+    monkeypatch.setattr(keeper, "_HAND_OVER_SECONDS", 60)
+    harness = Harness(
+        type="state.redis", metadata={"redisHost": server.address, "indexes": "customer,placedAt"}
+    )
+    async with open_client(harness, "app") as client:
+        await until_indexes_settle(client)
+        old = client.driver
+        server.client.config_resetstat()
+        client.registry.apply(Snapshot([Assignment(harness.definition(dialTimeout="9s"))]))
+        await eventually(lambda: asyncio.sleep(0, not old._indexes._followings))
+        bypass(server, "o1", order(1))
+        assert client.driver is not old
+        assert await newest(client.driver) == ["o1"]
+        assert "scan" not in calls(server)
 
 
 @pytest.mark.usefixtures("no_peer")

@@ -47,6 +47,10 @@ class RedisDriver(Driver[RedisSettings]):
         self._recently_small: set[int] = set()
         """Hashes of keys whose values were small when read since the last ping. A read takes one out."""
 
+    def inherit(self, previous: Self) -> None:
+        if previous._indexes:
+            previous._indexes.successor = self._keeper()
+
     def inherit_quorum(self, previous: Self) -> None:
         self._topology.quorum.most_replicas_seen = previous._topology.quorum.most_replicas_seen
 
@@ -57,10 +61,12 @@ class RedisDriver(Driver[RedisSettings]):
         await self._topology.open()
 
     async def close(self) -> None:
-        if self._indexes:
-            self._indexes.close()
-        self._topology.close()
-        await self._cleanup.aclose()
+        try:
+            if self._indexes:
+                await self._indexes.close()
+        finally:
+            self._topology.close()
+            await self._cleanup.aclose()
 
     async def ping(self) -> None:
         self._recently_small.clear()

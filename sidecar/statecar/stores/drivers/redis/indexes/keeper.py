@@ -1,8 +1,10 @@
 """The driver's calls that concern indexes."""
 
+import asyncio
+import contextlib
 from collections.abc import Sequence
 
-from statecar.errors import NotSupported, Unavailable
+from statecar.errors import NotSupported, StateError, Unavailable
 from statecar.stores.base import Candidates, KeyPage, Write
 from statecar.stores.drivers.redis import scanning, script
 from statecar.stores.drivers.redis.connect import Dialer
@@ -14,9 +16,13 @@ from statecar.stores.drivers.redis.settings import NO_INDEXES_ON_CLUSTER
 from statecar.stores.drivers.redis.topology import Topology
 from statecar.stores.query import Index, IndexStep, KeyRange, Selection
 
+_HAND_OVER_SECONDS = 1.0
+
 
 class Keeper:
     def __init__(self, topology: Topology, dialer: Dialer) -> None:
+        self.successor: Keeper | None = None
+        """That of the driver which a reload opens in this one's place."""
         self._topology, self._dialer = topology, dialer
         self._packers: dict[str, layout.IndexedWrites] = {}
         self._followings: dict[str, Following] = {}
@@ -30,9 +36,21 @@ class Keeper:
         elif self._packers.pop(root, None):
             self._followings.pop(root).close()
 
-    def close(self) -> None:
-        for root in list(self._followings):
-            self.keep(root, ())
+    async def close(self) -> None:
+        """First vouches for the indexes to whoever has just joined them, which spares those a pass."""
+        try:
+            with contextlib.suppress(StateError, TimeoutError):
+                async with asyncio.timeout(_HAND_OVER_SECONDS):
+                    if self.successor:
+                        await self.successor.advance()
+                    await self.advance()
+        finally:
+            for root in list(self._followings):
+                self.keep(root, ())
+
+    async def advance(self) -> None:
+        for following in list(self._followings.values()):
+            await (await following.follower()).advance()
 
     def packer_for(self, writes: Sequence[Write]) -> script.Packer:
         for root, packer in self._packers.items():
