@@ -8,22 +8,26 @@ INDEXES = "write; balance,write; $key"
 _SORTS = (["write"], ["balance", "write"])
 
 
+def wait_until_ready(sidecar):
+    wait_until(lambda: _are_ready(sidecar), 120, "the indexes being ready")
+
+
 def out_of_step(sidecar, keys):
     """Blocks. A write with an unknown outcome can still land, so it waits for two equal readings."""
-
-    def are_ready():
-        return {index["phase"] for index in sidecar.health(STORE).get("indexes", ())} == {"Ready"}
-
     while True:
-        wait_until(are_ready, 120, "the indexes being ready")
+        wait_until_ready(sidecar)
         values = _values(sidecar, keys)
         found = {",".join(sort): _sorted_keys(sidecar, sort) for sort in _SORTS}
         found["$key"] = _listed_keys(sidecar)
-        if values == _values(sidecar, keys) and are_ready():
+        if values == _values(sidecar, keys) and _are_ready(sidecar):
             break
     expected = {",".join(sort): sorted(values, key=_place(values, sort)) for sort in _SORTS}
     expected["$key"] = sorted(values)
     return [Finding("an index is out of step", name) for name in found if found[name] != expected[name]]
+
+
+def _are_ready(sidecar):
+    return {index["phase"] for index in sidecar.health(STORE).get("indexes", ())} == {"Ready"}
 
 
 def _place(values, sort):
@@ -31,8 +35,11 @@ def _place(values, sort):
 
 
 def _values(sidecar, keys):
-    reply = sidecar.http.post(f"/v1.0/state/{STORE}/bulk", json={"keys": keys}).raise_for_status()
-    return {item["key"]: item["data"] for item in reply.json() if item.get("data")}
+    items = []
+    for start in range(0, len(keys), 1000):
+        reply = sidecar.http.post(f"/v1.0/state/{STORE}/bulk", json={"keys": keys[start : start + 1000]})
+        items += reply.raise_for_status().json()
+    return {item["key"]: item["data"] for item in items if item.get("data")}
 
 
 def _sorted_keys(sidecar, sort):

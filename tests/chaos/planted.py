@@ -7,6 +7,7 @@ from statecar.errors import Conflict, Unavailable
 from statecar.stores.base import Read
 from statecar.stores.drivers.redis import pipe
 from statecar.stores.drivers.redis.driver import RedisDriver
+from statecar.stores.drivers.redis.indexes.follower import Follower
 
 
 def resend():
@@ -36,7 +37,17 @@ def split_transactions():
     RedisDriver.transact = one_by_one
 
 
-BUGS = {"resend": resend, "check-then-write": check_then_write, "split-transactions": split_transactions}
+def ignore_notices():
+    """Indexes miss what other programs write. It needs --indexes."""
+    Follower._hear = lambda self, key: None
+
+
+BUGS = {
+    "resend": resend,
+    "check-then-write": check_then_write,
+    "split-transactions": split_transactions,
+    "ignore-notices": ignore_notices,
+}
 
 if __name__ == "__main__":
     BUGS[sys.argv.pop(1)]()

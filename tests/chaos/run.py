@@ -13,6 +13,7 @@ from tests.chaos.faults import SIDECAR_FAULTS, Faults
 from tests.chaos.history import Outcome
 from tests.chaos.over_grpc import OverGrpc
 from tests.chaos.over_http import OverHttp
+from tests.chaos.probes import Probes
 from tests.chaos.system import System
 from tests.chaos.workload import Client, Record
 
@@ -46,6 +47,7 @@ class Result:
     violations: list[checks.Finding]
     allowed: list[checks.Finding]
     """What the store's manual says that a failover can do."""
+    queries: Counter[str]
 
     def summary(self):
         def counted(things):
@@ -55,6 +57,8 @@ class Result:
         keys = len({op.key for op in self.record.history})
         lines = [f"{self.record.calls.total():,} operations on {keys:,} keys: {counted(calls)}"]
         lines.append(f"{len(self.struck)} faults: {counted(name for name, *_ in self.struck)}")
+        if self.queries:
+            lines.append(f"queries answered: {counted(self.queries)}")
         for label, findings in (("allowed", self.allowed), ("VIOLATION", self.violations)):
             for kind, count in Counter(finding.kind for finding in findings).most_common():
                 first = next(finding for finding in findings if finding.kind == kind)
@@ -80,6 +84,9 @@ async def run(options, folder, report=lambda line: None):
             system.push_async_callback(client.api.close)
         opened = await _for_each(clients, record.accounts, lambda client, key: client.save(key, None))
         assert set(opened) == {Outcome.OK}, "the store failed before any fault"
+        probes = Probes(system, record, random.Random(f"{options.seed} probes"))
+        if options.indexes:
+            await asyncio.to_thread(indexes.wait_until_ready, system.sidecars[0])
 
         async with asyncio.TaskGroup() as background:
             helpers = [
@@ -89,6 +96,8 @@ async def run(options, folder, report=lambda line: None):
             async with asyncio.TaskGroup() as load:
                 for client in clients:
                     load.create_task(client.work(options.mix))
+                if options.indexes:
+                    load.create_task(probes.run())
                 # Two lanes, so that a fault of a sidecar can meet one of the store.
                 await asyncio.gather(
                     _strike(system, options, record, struck, SIDECAR_FAULTS, options.operations // 10),
@@ -96,20 +105,20 @@ async def run(options, folder, report=lambda line: None):
                 )
                 record.is_over = True
             balances = await _read_everything(clients, record)
-            keys, out_of_step = sorted({op.key for op in record.history}), []
+            keys, out_of_step = sorted({op.key for op in record.history}) + probes.keys, []
             for sidecar in system.sidecars if options.indexes else ():
                 out_of_step += await asyncio.to_thread(indexes.out_of_step, sidecar, keys)
             for helper in helpers:
                 helper.cancel()
 
-    findings = checks.check(record.history, balances) + out_of_step
+    findings = checks.check(record.history, balances) + out_of_step + probes.findings
     allowed = [found for found in findings if found.kind == checks.DIRTY_READ and system.store.fails_over]
     violations = [found for found in findings if found not in allowed]
     if system.unasked_exits:
         violations.append(
             checks.Finding("a sidecar exited by itself", f"{system.unasked_exits} times in all")
         )
-    return Result(record, struck, violations, allowed)
+    return Result(record, struck, violations, allowed, probes.answers)
 
 
 async def _strike(system, options, record, struck, names, longest_gap):

@@ -9,7 +9,7 @@ from tests.chaos.stores import Redis
 
 
 def test_nothing_is_lost_on_durable_redis(tmp_path):
-    result = uvloop.run(run(Options(operations=5000), tmp_path))
+    result = uvloop.run(run(Options(operations=5000, indexes=True), tmp_path))
     assert not result.violations, result.summary()
     assert {name for name, *_ in result.struck} == {*SIDECAR_FAULTS, *Redis.faults}
     assert all(result.record.calls[outcome] for outcome in Outcome)
