@@ -4,6 +4,7 @@ import asyncio
 import collections
 import contextlib
 import sqlite3
+from unittest import mock
 
 import pytest
 
@@ -97,6 +98,7 @@ async def test_a_bulk_get_reads_one_place(edited):
 
 async def test_a_query_ends_instead_of_retrying_for_ever(edited):
     await edited.write(b"1")
+    edited.client.driver.select = mock.AsyncMock(return_value=None)  # a scan takes several calls
     edited.during_first("get_some", keyPrefix="new")
     with pytest.raises(Unavailable, match="moved the store's data"):
         await search(edited.client.service, STORE, b"{}", Scope(retry=FOR_EVER))
