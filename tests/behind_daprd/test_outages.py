@@ -1,6 +1,8 @@
 """daprd outlives what goes wrong behind it, and calls resume by themselves."""
 
+import contextlib
 import json
+import sqlite3
 
 import pytest
 
@@ -113,3 +115,29 @@ def test_daprd_as_statecars_command(tmp_path, stack, store, http):
     wait_for_value(http(daprd), None)
     statecar.stop()
     assert (statecar.process.returncode, is_listening(daprd.port)) == (0, False)
+
+
+def test_a_live_move_to_another_database_and_prefix(tmp_path, stack, store, http):
+    target = statecar_component(
+        "new", "state.sqlite", connectionString=str(tmp_path / "db"), keyPrefix="moved"
+    )
+    daprd = stack.enter_context(DaprdWithStatecar(tmp_path, store(), target, features=["-HotReload"]))
+    api, count = http(daprd), 0
+    api.put("db", "k", b"0")
+    daprd.apply(store(moveTo="new"), target)
+
+    def count_until_moved():
+        nonlocal count
+        with contextlib.suppress(ApiError):
+            api.put("db", "k", b"%d" % (count + 1), etag=api.get("db", "k").etag)
+            count += 1
+        return daprd.statecar.health("db").get("move", {}).get("phase") == "Moved"
+
+    wait_until(count_until_moved, 120, "the move")
+    assert api.value("db", "k") == b"%d" % count
+    daprd.statecar.kill()
+    daprd.statecar.start()
+    wait_for_value(api, b"%d" % count)
+    api.put("db", "k", b'"last"')
+    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as database:
+        assert database.execute("SELECT value FROM state WHERE key = 'moved||k'").fetchall() == [('"last"',)]
