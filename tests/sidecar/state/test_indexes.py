@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from statecar.components.definitions.identity import Identity
 from statecar.components.plan import make_plan
@@ -290,6 +291,13 @@ def test_declarations(database, metadata, indexes):
 def test_bad_declarations(database, metadata, message):
     with pytest.raises(Misconfigured, match=message):
         declared(MEMORY, **metadata)
+
+
+def test_no_index_holds_the_plain_text_of_encrypted_values(database):
+    definition = MEMORY.definition(indexes="a", primaryEncryptionKey="00" * 16)
+    definition = replace(definition, secret_names={"primaryencryptionkey": "key"})
+    with pytest.raises(Misconfigured, match="the values are encrypted"):
+        make_plan(definition, Identity("shop"))
 
 
 def test_a_store_with_no_indexes_refuses_them_but_not_the_field_that_dapr_ignores():

@@ -16,7 +16,7 @@ from statecar.state.batches import BYTES_PER_KEY, size_of_values
 from statecar.state.budget import Use
 from statecar.state.index_settings import KEY_ORDER
 from statecar.state.indexes import IndexSetAside
-from statecar.state.reads import KeyPage, ReadOptions, Result
+from statecar.state.reads import KeyPage, ReadOptions, Record, Result
 from statecar.state.scan import Scan
 from statecar.state.selector import Candidates
 from statecar.state.store import Store
@@ -108,6 +108,7 @@ class BudgetedScan(ScopeScan):
         self._room = service.registry.budget.claim(Use.SCAN, name)
         self._reply_room = service.registry.budget.claim(Use.REPLY, name)
         self._kept = self._page_bytes = self._needed = 0
+        self._selected_in: Store | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -161,13 +162,22 @@ class BudgetedScan(ScopeScan):
         )
 
     async def candidates(self, wanted: Selection, cursor: str | None) -> Candidates | None:
-        """The values are as stored."""
+        """The values are as stored, for `decode`."""
 
-        def select() -> Awaitable[Candidates | None]:
-            return self._run("select", lambda store: store.selector.select(wanted, cursor, self._options))
+        def select(store: Store) -> Awaitable[Candidates | None]:
+            self._selected_in = store
+            return store.selector.select(wanted, cursor, self._options)
 
         self._page_bytes = 0
-        return await self._room.fill(select, _size_of_candidates, self._kept)
+        return await self._room.fill(lambda: self._run("select", select), _size_of_candidates, self._kept)
+
+    def decode(self, candidate: Record | StateError) -> Result:
+        """It may be left from when compression was on, or come from the store of a later edit."""
+        assert self._selected_in
+        try:
+            return self._selected_in.decode(candidate) if isinstance(candidate, Record) else candidate
+        except StateError as error:
+            return error
 
     async def totals(self, wanted: Selection, path: str) -> Totals | None:
         return await self._run("select", lambda store: store.selector.totals(wanted, path, self._options))

@@ -121,18 +121,11 @@ class Matches:
         for rows, taker in ((page.loose, take), (page.ordered, take_ordered)):
             for at in range(len(rows)):
                 if self._scan.scope.holds(key := rows[at][0]) and self._is_new(key):
-                    while not self._consider(key, self._decoded(rows[at][1]), taker):
+                    while not self._consider(key, self._scan.decode(rows[at][1]), taker):
                         await self._scan.wait_to_keep()
                     await self._end_of_row()
             rows.clear()
         await self._scan.reserve(_BYTES_PER_DIGEST * count)
-
-    def _decoded(self, found: Record | StateError) -> Result:
-        """A value may be left from when compression was on."""
-        try:
-            return self._store.decode(found) if isinstance(found, Record) else found
-        except StateError as error:
-            return error
 
     def _consider(self, key: str, found: Result, take: Take) -> bool:
         """A parsed value can be thirty times its text, so it must be gone before another scan's turn."""
