@@ -38,7 +38,7 @@ class Packer:
         if len(writes) == 1:
             (write,) = writes
             key, value = write.key.encode(), write.value or b""
-            return _ONE_WRITE % (command, len(key), key, _options(write, True, replicated), len(value), value)
+            return _ONE_WRITE % (command, len(key), key, options(write, True, replicated), len(value), value)
         keys, arguments = keys_and_arguments(writes, replicated)
         count = b"%d" % len(writes)
         start = b"*%d\r\n%b$%d\r\n%b\r\n" % (3 + 5 * len(writes), command, len(count), count)
@@ -76,11 +76,11 @@ def keys_and_arguments(writes: Sequence[Write], replicated: bool) -> tuple[list[
     for write in writes:
         key, value = write.key.encode(), write.value or b""
         keys.append(b"$%d\r\n%b\r\n" % (len(key), key))
-        arguments += (_options(write, len(writes) == 1, replicated), b"$%d\r\n" % len(value), value, b"\r\n")
+        arguments += (options(write, len(writes) == 1, replicated), b"$%d\r\n" % len(value), value, b"\r\n")
     return keys, arguments
 
 
-def _options(write: Write, is_alone: bool, replicated: bool) -> bytes:
+def options(write: Write, is_alone: bool, replicated: bool) -> bytes:
     if write.value is None:
         action = b"erase" if replicated else b"delete"
     elif write.etag is None and not (write.create_only or write.ttl or write.kept_expiry):

@@ -1,7 +1,6 @@
 """Reports changed keys, with client tracking: it needs no CONFIG SET, and ends with its connection."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -35,8 +34,11 @@ class _TrackingPipe(Pipe):
             if reply[1] is None:  # a flush
                 self._notify(None)
             for key in reply[1] or ():
-                with contextlib.suppress(UnicodeDecodeError):  # no state key
-                    self._notify(key.decode())
+                try:
+                    name = key.decode()
+                except UnicodeDecodeError:  # no state key
+                    continue
+                self._notify(name)
         return reply
 
 

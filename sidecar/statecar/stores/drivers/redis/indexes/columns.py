@@ -36,9 +36,13 @@ Followers = Sequence[Callable[[Any], Any]]
 def column(value: Any) -> bytes:
     kind = type(value)
     if kind is str:
-        text = value[: LONGEST_STRING + 1].encode(errors="surrogatepass")
-        end = b"\x00\x01" if len(text) <= LONGEST_STRING else b"\x00\x02"
-        return b"\x30%b%b" % (text[:LONGEST_STRING].replace(b"\x00", b"\x00\xfe"), end)
+        text = value[: LONGEST_STRING + 1].encode("utf-8", "surrogatepass")
+        if len(text) <= LONGEST_STRING:
+            return b"\x30" + text.replace(b"\x00", b"\x00\xfe") + b"\x00\x01"
+        return b"\x30" + text[:LONGEST_STRING].replace(b"\x00", b"\x00\xfe") + b"\x00\x02"
+    if kind is int and 0 < value < _SHORT_INTEGER:  # as `_number` would, but quicker
+        digits = b"%d" % value
+        return b"\x22%c%b\x01" % (127 + len(digits), digits.rstrip(b"0"))
     if kind is int or kind is Decimal:
         return _number(value)
     if kind is bool:
@@ -54,24 +58,35 @@ def is_exact(column: bytes) -> bool:
     return column[-1] not in (_CUT[0], _INVERTED[_CUT[0]])
 
 
-def rows(stored: bytes, indexes: Sequence[Followers]) -> list[list[bytes]]:
-    """For each index, the columns of this value."""
+def row(stored: bytes, followers: Followers) -> list[bytes]:
+    parsed = document(stored)
+    return [UNKNOWN] if _is_unknown(stored, parsed) else [column(follow(parsed)) for follow in followers]
+
+
+def entries(stored: bytes, digest: bytes, indexes: Sequence[Followers]) -> list[bytes]:
+    """For each index, the digest and then the joined `row`. Every save runs this."""
     parsed = document(stored) if any(indexes) else None
-    if type(parsed) is msgspec.Raw or (parsed is MISSING and may_be_encoded(stored)):
-        return [[UNKNOWN] if followers else [] for followers in indexes]
-    return [[column(follow(parsed)) for follow in followers] for followers in indexes]
+    if type(parsed) is not dict and _is_unknown(stored, parsed):
+        return [digest + UNKNOWN if followers else digest for followers in indexes]
+    found = []
+    for followers in indexes:
+        entry = digest
+        for follow in followers:
+            entry += column(follow(parsed))
+        found.append(entry)
+    return found
+
+
+def _is_unknown(stored: bytes, parsed: Any) -> bool:
+    return type(parsed) is msgspec.Raw or (parsed is MISSING and may_be_encoded(stored))
 
 
 def _number(value: int | Decimal) -> bytes:
     if not value:
         return b"\x21"
-    if type(value) is int and -_SHORT_INTEGER < value < _SHORT_INTEGER:
-        digits = b"%d" % abs(value)
-        exponent = len(digits) - 1
-    else:
-        exact = Decimal(value)
-        digits, exponent = f"{exact:e}".partition("e")[0].encode().translate(None, b"-."), exact.adjusted()
-    digits = digits.rstrip(b"0")
+    exact = Decimal(value)
+    digits = f"{exact:e}".partition("e")[0].encode().translate(None, b"-.").rstrip(b"0")
+    exponent = exact.adjusted()
     scale = _SHORT_EXPONENTS.get(exponent) or (b"\xf0" if exponent > 0 else b"\x10") + (
         exponent + 2**63
     ).to_bytes(8)

@@ -8,7 +8,7 @@ import msgspec
 from statecar.errors import StateError, Unavailable
 from statecar.stores.base import Candidates, KeyPage, Read, Record
 from statecar.stores.drivers.redis.indexes import layout
-from statecar.stores.drivers.redis.indexes.columns import BEYOND, KEY_MARK, is_exact, rows
+from statecar.stores.drivers.redis.indexes.columns import BEYOND, KEY_MARK, is_exact, row
 from statecar.stores.drivers.redis.indexes.follower import Follower
 from statecar.stores.drivers.redis.indexes.planning import Order, Plan
 from statecar.stores.drivers.redis.indexes.upkeep import Span
@@ -40,19 +40,19 @@ async def select(
     rest.members = wanted[len(results) :]
 
     page = Candidates(cursor=msgspec.json.encode(rest).decode() if rest.spans or rest.members else None)
-    followers = [layout.followers(plan.index)]
+    followers = layout.followers(plan.index)
     last_group = b""
     for member, found in zip(wanted, results, strict=False):
         if found is None:
             continue
         is_ordered = False
         if plan.order and isinstance(found, Record):
-            (row,) = rows(found.value, followers)
+            columns = row(found.value, followers)
             # The value may have changed since its member was read.
-            is_ordered = all(map(is_exact, row)) and b"".join(row) == _columns(member)
+            is_ordered = all(map(is_exact, columns)) and b"".join(columns) == _columns(member)
             if plan.order is Order.FIRST_COLUMN and is_ordered:
                 # Any one row marks the place of a group that is all here.
-                group = b"".join(row[: plan.fixed + 1])
+                group = b"".join(columns[: plan.fixed + 1])
                 is_ordered = group != last_group and not wanted[len(results) - 1].startswith(group)
                 last_group = group
         (page.ordered if is_ordered else page.loose).append((keys[member], found))

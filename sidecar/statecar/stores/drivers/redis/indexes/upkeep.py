@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from statecar.stores.drivers.redis.indexes import layout
-from statecar.stores.drivers.redis.indexes.columns import rows
+from statecar.stores.drivers.redis.indexes.columns import entries
 from statecar.stores.drivers.redis.pipe import Pipe, pack_command
 from statecar.stores.drivers.redis.replies import checked, is_missing_script
 from statecar.stores.query import Index
@@ -79,7 +79,7 @@ class Upkeep:
         for at, digest, value in wrong:
             names.append(keys[at])
             words.append(layout.field(self._root, keys[at]))
-            words += (digest + b"".join(row) for row in rows(value, followers))
+            words += entries(value, digest, followers)
         if wrong:
             await self._run("mend", indexes, words, names)
         return count, names
