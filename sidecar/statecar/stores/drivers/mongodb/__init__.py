@@ -8,7 +8,9 @@ SPECS = (
         settings=MongoSettings,
         driver="statecar.stores.drivers.mongodb.driver:MongoDriver",
         # A document holds 16 MiB, with its key and other fields.
-        capabilities=Capabilities(transactions=True, ttl=True, max_value_bytes=2**24 - 2**16),
+        capabilities=Capabilities(
+            transactions=True, ttl=True, key_ranges=True, indexes=True, max_value_bytes=2**24 - 2**16
+        ),
         tested_against="real server",
         extra="mongodb",
     ),

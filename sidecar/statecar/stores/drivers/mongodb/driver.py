@@ -22,12 +22,14 @@ from statecar.errors import (
 from statecar.stores._shared.bounded_reads import COALESCED_BYTES, read_within
 from statecar.stores._shared.coalesce import BatchRefused, Coalescer
 from statecar.stores._shared.contention import Contended, outlasting_contention
-from statecar.stores.base import Driver, KeyPage, Read, Record, Write
-from statecar.stores.common import ordered_page, prefix_end
-from statecar.stores.drivers.mongodb import document, statements, url
+from statecar.stores.base import Candidates, Driver, KeyPage, Read, Record, Write
+from statecar.stores.common import ordered_page
+from statecar.stores.drivers.mongodb import document, indexes, statements, url
 from statecar.stores.drivers.mongodb.failures import translated
+from statecar.stores.drivers.mongodb.selecting import Selector
 from statecar.stores.drivers.mongodb.settings import MongoSettings
 from statecar.stores.drivers.mongodb.writing import Writer
+from statecar.stores.query import Index, IndexStep, KeyRange, Selection, Totals
 
 T = TypeVar("T")
 
@@ -57,8 +59,11 @@ class MongoDriver(Driver[MongoSettings]):
                 settings.collection, document.CODEC, read_concern=ReadConcern(settings.read_concern)
             )
             await self.ping()
-            indexes = (await collection.index_information()).values()
-            if not any(index["key"][0][0] == "_ttl" for index in indexes):
+            existing = await collection.index_information()
+            # Sent only where it is needed, as some compatible services refuse any collation.
+            has_collation = "collation" in existing.get("_id_", {})
+            self._by_code_point: dict[str, Any] = {"collation": {"locale": "simple"}} if has_collation else {}
+            if not any(index["key"][0][0] == "_ttl" for index in existing.values()):
                 await collection.create_index("_ttl", expireAfterSeconds=0)
             if settings.write_concern not in (1, "majority"):
                 await self._try_write_concern()
@@ -123,17 +128,30 @@ class MongoDriver(Driver[MongoSettings]):
         await outlasting_contention(lambda: _within(None, self._transact(writes)))
 
     async def scan(self, prefix: str, cursor: str | None, limit: int, strong: bool) -> KeyPage:
-        wanted = {"_id": _starting_with(prefix, cursor), "$expr": statements.LIVE}
-        collection = self._strong_collection if strong else self._collection
-        with translated():
-            found = collection.find(wanted, {"_id": 1}, sort=[("_id", 1)], limit=limit, hint="_id_")
-            found.max_time_ms(self._patience_ms)
-            return ordered_page([stored["_id"] for stored in await found.to_list()], limit)
+        return await self._list(statements.starting_with(prefix, cursor), 1, limit, strong)
+
+    async def scan_range(self, keys: KeyRange, limit: int, strong: bool) -> KeyPage:
+        bounds = {"$gte": keys.start} | ({} if keys.end is None else {"$lt": keys.end})
+        return await self._list(bounds, -1 if keys.reverse else 1, limit, strong)
+
+    async def select(self, selection: Selection, cursor: str | None) -> Candidates:
+        return await self._selector(selection).page(cursor, self.get_many)
+
+    async def totals(self, selection: Selection, path: str) -> Totals | None:
+        return await self._selector(selection).totals(path)
+
+    async def build_index(self, index: Index, cursor: str | None) -> IndexStep:
+        await indexes.build(self._collection, index, self._by_code_point)
+        return IndexStep(None)
+
+    async def drop_index(self, index: Index, cursor: str | None) -> IndexStep:
+        await indexes.drop(self._collection, index)
+        return IndexStep(None)
 
     async def changes(self, prefix: str, notify: Callable[[str | None], None]) -> None:
         if not self._is_replicated or self._collection.read_preference != ReadPreference.PRIMARY:
             raise NotSupported("changes are followed only where reads go to a replica set's primary")
-        ours = [{"documentKey._id": _starting_with(prefix)}, {"documentKey": {"$exists": False}}]
+        ours = [{"documentKey._id": statements.starting_with(prefix)}, {"documentKey": {"$exists": False}}]
         stages: list[dict[str, Any]] = [{"$match": {"$or": ours}}, {"$project": {"documentKey": 1}}]
         collection = self._collection.with_options(read_concern=ReadConcern())
         with translated(), contextlib.suppress(TimeoutError):
@@ -152,6 +170,20 @@ class MongoDriver(Driver[MongoSettings]):
                 with contextlib.suppress(TimeoutError):
                     await _within(1, stream.close())
         raise Unavailable("MongoDB's change stream has ended or gone silent")
+
+    async def _list(self, bounds: dict[str, str], direction: int, limit: int, strong: bool) -> KeyPage:
+        wanted = {"_id": bounds, "$expr": statements.LIVE}
+        collection = self._strong_collection if strong else self._collection
+        with translated():
+            found = collection.find(
+                wanted, {"_id": 1}, sort=[("_id", direction)], limit=limit, hint="_id_", **self._by_code_point
+            )
+            found.max_time_ms(self._patience_ms)
+            return ordered_page([stored["_id"] for stored in await found.to_list()], limit)
+
+    def _selector(self, selection: Selection) -> Selector:
+        collection = self._strong_collection if selection.strong else self._collection
+        return Selector(collection, selection, {"maxTimeMS": self._patience_ms, **self._by_code_point})
 
     async def _find(
         self, collection: AsyncCollection[dict[str, Any]], keys: Sequence[str], max_value_bytes: int | None
@@ -232,8 +264,3 @@ async def _within(seconds: float | None, call: Coroutine[Any, Any, T]) -> T:
         return task.result()
     finally:
         task.cancel()
-
-
-def _starting_with(prefix: str, after: str | None = None) -> dict[str, str]:
-    start = {"$gt": after} if after is not None and after >= prefix else {"$gte": prefix}
-    return start | ({"$lt": end} if (end := prefix_end(prefix)) else {})

@@ -3,6 +3,7 @@
 from typing import Any
 
 from statecar.stores.base import Write
+from statecar.stores.common import prefix_end
 from statecar.stores.drivers.mongodb import document
 
 Statement = dict[str, Any]
@@ -23,6 +24,11 @@ def update(write: Write, etag: str, *, kept_if: Any = None) -> Statement:
 
 def delete(write: Write) -> Statement:
     return {"q": _match(write), "limit": 1}
+
+
+def starting_with(prefix: str, after: str | None = None) -> dict[str, str]:
+    start = {"$gt": after} if after is not None and after >= prefix else {"$gte": prefix}
+    return start | ({"$lt": end} if (end := prefix_end(prefix)) else {})
 
 
 def _match(write: Write) -> Statement:
