@@ -1,6 +1,9 @@
 """Finds an edit that would leave an app's data behind."""
 
+import contextlib
+
 from statecar.errors import Misconfigured, Overloaded, StateError, Unavailable
+from statecar.moving import start
 from statecar.state import survey
 from statecar.state.keys import ACTORS, Space
 from statecar.state.move_gate import moved_away, unfinished_arrival
@@ -45,8 +48,14 @@ async def refuse_to_leave_data(old_plan: Plan | None, old: Store | None, new: St
         raise DataLeftBehind("the old place does not answer", is_certain=False) from None
 
 
-async def refuse_unless_in_use(new: Store) -> None:
+async def check_for_moves(old: Plan | None, new: Store) -> None:
     """The app's data must not be sought in a place that it has left, or has yet to reach."""
+    if new.plan.common.leave_data_behind:
+        with contextlib.suppress(Unavailable):  # the gate goes on refusing calls
+            await start.release(new)
+        return
+    if not old or old.place == new.plan.place:
+        return
     record = await new.record.read()
     if record.arrival and not record.arrival.complete:
         raise unfinished_arrival()

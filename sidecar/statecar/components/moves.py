@@ -3,19 +3,20 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Coroutine, Mapping
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Mapping
 
 import msgspec
 
+from statecar.components.definitions.environment import with_environment
 from statecar.components.definitions.model import Assignment, Definition, Snapshot
+from statecar.components.owner import Owner
+from statecar.components.plan import make_plan
 from statecar.errors import Misconfigured, StateError
 from statecar.moving import start
 from statecar.moving.abandoned import cancel_if_abandoned
 from statecar.moving.relocation import Relocation, has_arrived, target_plan
 from statecar.moving.sides import Blocked
-from statecar.state.budget import Budget
-from statecar.state.move_record import MoveStatus
+from statecar.state.move_record import Move, MoveStatus
 from statecar.state.plan import Plan
 from statecar.state.store import Store
 from statecar.text import quote
@@ -68,35 +69,21 @@ def plan_of_target(definition: Definition, source: Plan, make: Callable[[Definit
         raise Blocked(f"moveTo names {quote(name)}, which has a moveTo of its own: remove one")
     try:
         return target_plan(source, make(msgspec.structs.replace(definition.target, name=definition.name)))
-    except Misconfigured as error:
+    except StateError as error:
         raise Blocked(f"the target {quote(name)}: {error}") from None
 
 
-async def is_at_target(source: Plan, target: Plan, budget: Budget) -> bool:
-    """False if the target cannot say."""
-    with contextlib.suppress(StateError):
-        store = await Store.open(target, budget)
-        try:
-            return await has_arrived(source, store)
-        finally:
-            await store.close()
-    return False
-
-
 class Moves:
-    """One slot's."""
+    """One slot's. Once the data has moved, a definition with `moveTo` stands for its target."""
 
-    def __init__(
-        self,
-        spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
-        changed: Callable[[], None],
-        uses_transactions: Callable[[], bool],
-    ) -> None:
-        self._spawn, self._changed, self._uses_transactions = spawn, changed, uses_transactions
-        self._relocation: Relocation | None = None
-        self._settled: MoveStatus | None = None
-        self._running: asyncio.Task[None] | None = None
+    def __init__(self, component: str, owner: Owner, arrive: Callable[[Store], None]) -> None:
+        self._component, self._owner, self._arrive = component, owner, arrive
         self._name = ""
+        self._relocation: Relocation | None = None
+        self._running: asyncio.Task[None] | None = None
+        self._settled: MoveStatus | None = None
+        self._left: Plan | None = None
+        """The place that the data has moved from."""
 
     @property
     def status(self) -> MoveStatus | None:
@@ -106,60 +93,111 @@ class Moves:
     def is_running(self) -> bool:
         return self._relocation is not None
 
-    def status_when_moved(self, name: str) -> MoveStatus:
-        last = self.status
-        return last if last and (last.phase, last.target) == ("Moved", name) else MoveStatus("Moved", name)
+    def plan(self, definition: Definition) -> Plan:
+        """Of the place where its data is known to be."""
+        plan, left = self._own_plan(definition), self._left
+        if left and (left.place, left.common.move_to) == (plan.place, plan.common.move_to):
+            return plan_of_target(definition, plan, self._own_plan)
+        return plan
 
-    def stay(self, store: Store | None, status: MoveStatus | None = None) -> None:
-        """For a store that is not to move, or cannot, or has."""
-        self._replace(store, status.target if status else "")
-        self._settled = status
+    async def after_any_move(self, definition: Definition, plan: Plan) -> Plan:
+        """Asks the target first, as the source may be gone or have lost its record."""
+        if not plan.common.move_to:
+            return plan
+        with contextlib.suppress(StateError):
+            target = plan_of_target(definition, plan, self._own_plan)
+            async with _opened(target, self._owner) as store:
+                if await has_arrived(plan, store):
+                    self._left = plan
+                    return target
+        return plan
 
-    def move(self, store: Store, target: Plan, name: str, arrive: Callable[[Store], None]) -> None:
-        self._replace(store, name)
-        self._relocation = Relocation(store, target, name, uses_transactions=self._uses_transactions)
-        self._running = self._spawn(self._run(self._relocation, store.plan.name, arrive))
-
-    def _replace(self, store: Store | None, name: str) -> None:
+    def follow(self, store: Store | None, definition: Definition | None) -> None:
+        """Call it whenever another store serves."""
+        name, before, left = target_name(definition), self.status, self._left
         if self._running:
             self._running.cancel()
         unwanted = self._name if name != self._name else ""
-        self._relocation, self._running, self._name = None, None, name
-        if store:
-            store.spawn(cancel_if_abandoned(store))
-            if (move := store.gate.move) and not move.snapshot and move.status.target == unwanted:
-                store.spawn(_cancel(store))
+        self._name, self._relocation, self._running, self._settled, self._left = name, None, None, None, None
+        if not (store and definition):
+            return
+        store.spawn(cancel_if_abandoned(store))
+        if (move := store.gate.move) and not move.snapshot and move.status.target == unwanted:
+            store.spawn(_cancel(store, move))
+        if store.plan.common.move_to:
+            self._start(store, definition)
+        elif name:
+            total = before.keys_total if before and before.target == name else None
+            self._left, self._settled = left, MoveStatus("Moved", name, total or 0, total)
 
-    async def _run(self, relocation: Relocation, component: str, arrive: Callable[[Store], None]) -> None:
-        def arrived(target: Store) -> None:
-            reporting.cancel()
-            total = relocation.status.keys_total
-            self._relocation, self._settled = None, MoveStatus("Moved", self._name, total or 0, total)
-            self._running = None  # it has yet to tidy up
-            log.info("store %s: moved to %s", quote(component), quote(self._name))
-            arrive(target)
+    @contextlib.asynccontextmanager
+    async def former_store(self) -> AsyncIterator[Store | None]:
+        """The place that the data has left, for as long as the Component names it."""
+        if not self._left or self._left.capabilities.in_process:
+            yield None
+            return
+        async with _opened(self._left, self._owner) as store:
+            yield store
 
-        reporting = asyncio.create_task(self._keep_reporting(relocation, component))
+    def _start(self, store: Store, definition: Definition) -> None:
+        def uses_transactions() -> bool:
+            return (self._component, "transaction", True) in self._owner.metrics.calls
+
         try:
-            await relocation.run(arrived)
+            target = plan_of_target(definition, store.plan, self._own_plan)
+        except Blocked as error:
+            self._settled = MoveStatus("Blocked", self._name, reason=str(error))
+            self._log(self._settled)
+        else:
+            self._relocation = Relocation(store, target, self._name, uses_transactions=uses_transactions)
+            self._running = self._owner.spawn(self._run(self._relocation, store.plan))
+
+    async def _run(self, relocation: Relocation, source: Plan) -> None:
+        def arrive(target: Store) -> None:
+            reporting.cancel()
+            self._left, self._running = source, None  # it has yet to tidy up
+            self._log(MoveStatus("Moved", self._name))
+            self._arrive(target)
+
+        reporting = asyncio.create_task(self._keep_reporting(relocation))
+        try:
+            await relocation.run(arrive)
         finally:
             reporting.cancel()
 
-    async def _keep_reporting(self, relocation: Relocation, component: str) -> None:
+    async def _keep_reporting(self, relocation: Relocation) -> None:
         before = None
         while True:
             await asyncio.sleep(_REPORT_SECONDS)
             status = relocation.status
-            if not before or (status.phase, status.reason) != (before.phase, before.reason):
-                level = logging.WARNING if status.reason else logging.INFO
-                said = ": ".join(filter(None, (status.phase, status.reason)))
-                log.log(level, "store %s: move to %s: %s", quote(component), quote(status.target), said)
+            if not before or status.sentence() != before.sentence():
+                self._log(status)
             if status != before:
-                self._changed()
+                self._owner.slot_changed()
             before = status
 
+    def _log(self, status: MoveStatus) -> None:
+        level = logging.WARNING if status.reason else logging.INFO
+        log.log(level, "store %s: %s", quote(self._component), status.sentence())
 
-async def _cancel(store: Store) -> None:
+    def _own_plan(self, definition: Definition) -> Plan:
+        try:
+            return make_plan(with_environment(definition), self._owner.identity)
+        except StateError:
+            raise
+        except Exception as error:  # a store package's own parser; its message may hold a secret
+            raise Misconfigured(f"reading spec.metadata failed with {type(error).__name__}") from None
+
+
+@contextlib.asynccontextmanager
+async def _opened(plan: Plan, owner: Owner) -> AsyncIterator[Store]:
+    store = await Store.open(plan, owner.budget)
+    try:
+        yield store
+    finally:
+        owner.spawn(store.close())
+
+
+async def _cancel(store: Store, move: Move) -> None:
     with contextlib.suppress(StateError):  # then it is cancelled as abandoned
-        if move := store.gate.move:
-            await start.cancel(store, move)
+        await start.cancel(store, move)

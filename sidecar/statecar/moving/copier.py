@@ -3,17 +3,18 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 
 from statecar.errors import BadRequest, Conflict, StateError, Unavailable
-from statecar.moving.sides import Blocked, Side, cannot_move, is_actors, split
+from statecar.moving.sides import Side, by_space, cannot_move, space_of, split
 from statecar.state.changes import Change
 from statecar.state.election import Deposed
+from statecar.state.keys import OUTBOX, Space
 from statecar.state.move_journal import Name
 from statecar.state.plan import MAX_TTL
-from statecar.state.reads import Record, Result
+from statecar.state.reads import Result
 from statecar.state.shared_key import SharedKey
 from statecar.state.store import Store, Write
 
@@ -39,11 +40,12 @@ def fence_key(target: Store) -> SharedKey[Fence]:
 
 
 class Copier:
-    def __init__(self, source: Side, target: Side) -> None:
+    def __init__(self, source: Side, target: Side, spaces: Collection[Space]) -> None:
         self.fence = Fence()
         self.is_fenced = False
         """Whether the target has transactions across keys."""
         self._source, self._target, self._store = source, target, target.store
+        self._spaces = spaces
         self._key = fence_key(target.store)
         self._etag: str | None = None
 
@@ -51,6 +53,10 @@ class Copier:
     def keeps_etags(self) -> bool:
         """An unfenced write is guarded by the target's ETag, which must then never come back."""
         return self.is_fenced and self._store.keeps_etags
+
+    def covers(self, name: Name) -> bool:
+        """A journal also lists keys that the source and the target share, which must be left alone."""
+        return space_of(name) in self._spaces
 
     async def read_fence(self) -> Fence:
         """Before the mover names itself in the source's record, so that it cannot rob a later mover."""
@@ -85,7 +91,7 @@ class Copier:
     async def copy(self, names: Sequence[Name]) -> dict[Name, Version]:
         """Writes even what looks the same, as its ETag must change with the source's."""
         versions: dict[Name, Version] = {}
-        names = sorted(names, key=is_actors)
+        names = by_space(filter(self.covers, names))
         for name in names:
             try:
                 space, key = split(name)
@@ -172,7 +178,8 @@ class Copier:
         if name[1]:
             metadata = metadata | {"partitionKey": name[1]}
         try:
-            write = self._store.prepare(Change(key, found.value if found else None, metadata=metadata), space)
+            change = Change(key, found.value if found else None, metadata=metadata)
+            write = self._store.prepare(change, space, as_stored=space is OUTBOX)
         except BadRequest as error:
             raise cannot_move(name, error) from None
         write.strong = self._store.plan.capabilities.strong
@@ -183,5 +190,5 @@ class Copier:
 
 def version_of(found: Result) -> Version:
     if isinstance(found, StateError):
-        raise Blocked(f"a key of the source cannot be read: {found}") if not found.is_transient else found
-    return (found.etag or hash(found.value)) if isinstance(found, Record) else None
+        raise found
+    return (found.etag or hash(found.value)) if found else None

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from statecar.errors import StateError, Unavailable
 from statecar.moving.copier import Version, version_of
 from statecar.moving.following import Follower
-from statecar.moving.sides import is_actors
+from statecar.moving.sides import by_space
 from statecar.moving.tenure import Tenure
 from statecar.state.keyspace_record import KeyspaceRecord
 from statecar.state.move_gate import HOLD_SECONDS, end_hold
@@ -67,13 +67,13 @@ class Cutover:
             async for _, names in self._follower.pages(writer):
                 listed.update(names)
                 self._check_the_time()
-        listed.update(copied)
+        listed = {*copied, *filter(self._tenure.copier.covers, listed)}
         changed = [name for name in listed if name not in copied]
         while True:
             copied |= await self._tenure.copier.copy(changed)
             changed = [
                 name
-                async for batch in self._tenure.source.read(sorted(listed, key=is_actors), as_stored=True)
+                async for batch in self._tenure.source.read(by_space(listed), as_stored=True)
                 for name, found in batch
                 if version_of(found) != copied[name]
             ]

@@ -12,11 +12,11 @@ from statecar.errors import BadRequest, StateError
 from statecar.moving import comparison, start
 from statecar.moving.cutover import Cutover
 from statecar.moving.following import Follower
-from statecar.moving.sides import Blocked, Side, describe, spaces_of
+from statecar.moving.sides import Blocked, Side, copied_spaces_of, describe, spaces_of
 from statecar.moving.tenure import Tenure
 from statecar.state.batches import MAX_BATCH_KEYS
 from statecar.state.election import Deposed
-from statecar.state.move_journal import Name
+from statecar.state.move_journal import Consent, Name
 from statecar.state.move_record import Checkpoint, Move, Phase, Stage
 from statecar.state.store import Store
 
@@ -91,7 +91,8 @@ class Mover:
 
     async def _next_page(self) -> None:
         tenure, began = self._tenure, monotonic()
-        at, spaces = tenure.checkpoint, spaces_of(tenure.move)
+        at = tenure.checkpoint
+        spaces = (copied_spaces_of if at.stage == "copy" else spaces_of)(tenure.move)
         side = tenure.target if at.stage in ("prune", "extras") else tenure.source
         try:
             names, cursor = await side.page(spaces[at.space], at.cursor)
@@ -158,7 +159,7 @@ class Mover:
         tenure, follower = self._tenure, self._follower
         self._blocked_by = ""
         await follower.catch_up()
-        agreed = not any(head.consent.objection or head.consent.waits for head in follower.present.values())
+        agreed = all(head.consent == Consent() for head in follower.present.values())
         if agreed and tenure.leases_have_ended and monotonic() > self._next_hold_at:
             try:
                 if tenure.checkpoint.stage == "done" and await Cutover(tenure, follower).run():
@@ -176,7 +177,8 @@ class Mover:
         if at.stage == "done":
             consents = [head.consent for head in self._follower.present.values()]
             reason = reason or max((each.objection for each in consents), default="")
-            if any(each.waits for each in consents):
+            waiting_for = waiting_for or max((each.awaited for each in consents), default="")
+            if any(each.waits for each in consents) and not waiting_for:
                 phase = "Ready"
         halves = {"copy": 2 * at.done, "compare": at.done, "extras": at.total + at.done, "done": 2 * at.total}
         keys_ahead = max(_PASSES_AHEAD.get(at.stage, 0) * at.total - at.done, 0)

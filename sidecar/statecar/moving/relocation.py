@@ -14,6 +14,8 @@ from statecar.moving import start
 from statecar.moving.mover import Mover
 from statecar.moving.sides import Blocked
 from statecar.state.election import Deposed, Election
+from statecar.state.index_settings import KEY_ORDER
+from statecar.state.indexer import Indexer
 from statecar.state.move_journal import Consent
 from statecar.state.move_record import Move, MoveStatus, place_id
 from statecar.state.plan import Plan
@@ -33,7 +35,12 @@ def target_plan(source: Plan, described: Plan) -> Plan:
         raise Blocked(
             f"actor state needs transactions, which the target, a {described.spec.title} store, lacks"
         )
-    common = dataclasses.replace(described.common, actor_store=source.common.actor_store)
+    common = dataclasses.replace(
+        described.common,
+        actor_store=source.common.actor_store,
+        outbox_pubsub=source.common.outbox_pubsub,
+        outbox_topic=source.common.outbox_topic,
+    )
     return dataclasses.replace(described, common=common)
 
 
@@ -64,6 +71,7 @@ class Relocation:
         self._problem: StateError | None = None
         self._agreed = ""
         """The move whose target this sidecar has just reached."""
+        self._awaited, self._is_indexing = "", False
         self._leading: asyncio.Task[None] | None = None
         self._snapshot: Move | None = None
 
@@ -101,7 +109,7 @@ class Relocation:
 
     async def _take_part(self, source: Store, arrive: Callable[[Store], None]) -> None:
         opened = await Store.open(self._plan, source.budget)
-        target = await opened.without_gate()
+        target, self._is_indexing = await opened.without_gate(), False
         try:
             while True:
                 try:
@@ -152,7 +160,10 @@ class Relocation:
                 raise Deposed("another backup is under way")
             raise _Elsewhere("this sidecar's target is not the place that the move is copying to")
         self._check_the_actors(move)
-        self._agreed = move.id
+        if not self._is_indexing and not self._is_snapshot:
+            self._is_indexing = True
+            Indexer.start(target)
+        self._agreed, self._awaited = move.id, target.indexes.progress()
         if not self._leading or self._leading.done():
             self._leading = asyncio.create_task(self._stand_for_mover(source, target, move))
         return False
@@ -221,7 +232,7 @@ class Relocation:
 
     def _consent(self, move: Move) -> Consent:
         if self._agreed == move.id:
-            return Consent(self._lacking(), self._source.plan.common.hold_cutover)
+            return Consent(self._lacking(), self._source.plan.common.hold_cutover, self._awaited)
         app = quote(self._source.plan.app_id)
         return Consent(
             f"a sidecar of the app {app} cannot use the target: {self._problem or 'it is connecting'}"
@@ -229,6 +240,9 @@ class Relocation:
 
     def _lacking(self) -> str:
         gate, can = self._source.gate, self._plan.capabilities
+        indexes = set(self._source.plan.indexes) - {*self._plan.indexes, KEY_ORDER if can.key_ranges else ""}
+        if indexes:
+            return f"the target lacks the index {quote(min(indexes))}: declare it there, or remove it here"
         if not can.transactions and (gate.largest_transaction or self._uses_transactions()):
             need = "transactions"
         elif can.max_operations and gate.largest_transaction > can.max_operations:

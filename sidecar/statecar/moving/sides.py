@@ -1,10 +1,10 @@
 """Reads a move's source or target in batches, by the names that journals use."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 
 from statecar.errors import Misconfigured, StateError
 from statecar.state.batches import BatchSize
-from statecar.state.keys import ACTORS, PLAIN, SEPARATOR, Space
+from statecar.state.keys import ACTORS, OUTBOX, PLAIN, SEPARATOR, Space
 from statecar.state.move_journal import Name
 from statecar.state.move_record import Move
 from statecar.state.reads import ReadOptions, Result
@@ -29,17 +29,17 @@ class Side:
 
     async def page(self, space: Space, cursor: str | None) -> tuple[list[Name], str | None]:
         page = await self.store.run(lambda store: store.scan(space, "", cursor, KEYS_PER_PAGE, _DECODED))
-        partitions = {} if space.actors else page.partitions
-        return [(key, partitions.get(key, "")) for key in dict.fromkeys(page.keys)], page.cursor
+        partitions, mark = page.partitions if space is PLAIN else {}, SEPARATOR if space is OUTBOX else ""
+        return [(mark + key, partitions.get(key, "")) for key in dict.fromkeys(page.keys)], page.cursor
 
     async def read_some(self, names: Sequence[Name], *, as_stored: bool = False) -> list[Result]:
         """The results for as many of the first names as fit in one batch."""
-        actors, partitions = is_actors(names[0]), dict[str, str]()
+        space, partitions = space_of(names[0]), dict[str, str]()
         for name in names[: self._batch.keys]:
-            if is_actors(name) != actors or name[0] in partitions:
+            if space_of(name) is not space or (key := name[0].removeprefix(SEPARATOR)) in partitions:
                 break
-            partitions[name[0]] = self.store.partition(split(name)[0]) if actors else name[1]
-        options, space = _AS_STORED if as_stored else _DECODED, ACTORS if actors else PLAIN
+            partitions[key] = self.store.partition(split(name)[0]) if space.actors else name[1]
+        options = _AS_STORED if as_stored or space is OUTBOX else _DECODED
         return await self.store.run(
             lambda store: store.get_some(list(partitions), options, self._batch, space, partitions)
         )
@@ -57,20 +57,32 @@ def spaces_of(move: Move) -> tuple[Space, ...]:
     return (PLAIN, ACTORS) if move.copies_actors else (PLAIN,)
 
 
-def is_actors(name: Name) -> bool:
-    return SEPARATOR in name[0]
+def copied_spaces_of(move: Move) -> tuple[Space, ...]:
+    """Outbox markers have no prefix and may be other apps', so they are neither compared nor pruned."""
+    return (*spaces_of(move), OUTBOX) if move.copies_outbox else spaces_of(move)
+
+
+def space_of(name: Name) -> Space:
+    if SEPARATOR not in name[0]:
+        return PLAIN
+    return OUTBOX if name[0].startswith(SEPARATOR) else ACTORS
+
+
+def by_space(names: Iterable[Name]) -> list[Name]:
+    """In an order that makes few batches."""
+    return sorted(names, key=lambda name: (space_of(name).actors, space_of(name).path))
 
 
 def split(name: Name) -> tuple[Space, str]:
-    """The space of the one actor that it belongs to, if any, and its key there."""
-    if not is_actors(name):
-        return PLAIN, name[0]
+    """Its space, which for actor state is that of the one actor, and its key there."""
+    if (space := space_of(name)) is not ACTORS:
+        return space, name[0].removeprefix(SEPARATOR)
     actor_type, actor_id, key = name[0].split(SEPARATOR, 2)
     return Space(True, f"{actor_type}{SEPARATOR}{actor_id}{SEPARATOR}"), key
 
 
 def describe(name: Name) -> str:
-    return f"the {'actor ' if is_actors(name) else ''}key {quote(name[0])}"
+    return f"the {'actor ' if space_of(name).actors else ''}key {quote(name[0])}"
 
 
 def cannot_move(name: Name, error: StateError) -> StateError:

@@ -26,10 +26,8 @@ _MOST_ORIGINS = 16
 async def begin(source: Store, target: Store, name: str, *, snapshot: bool) -> None:
     """Reserves the target, and records the move in the source unless another sidecar has."""
     _check_plans(source.plan, target.plan, snapshot)
-    copies_actors = source.plan.common.actor_store
-    if await _is_one_database(source, target):
+    if is_one_database := await _is_one_database(source, target):
         _check_within_one_database(source.plan, target.plan)
-        copies_actors = False
     origin, before = place_id(source.plan), (await source.record.read()).arrival
     move = Move(
         id=uuid.uuid4().hex[:12],
@@ -37,7 +35,8 @@ async def begin(source: Store, target: Store, name: str, *, snapshot: bool) -> N
         lineage=before.lineage if before else origin,
         status=MoveStatus("Copying", name),
         actors_of=source.plan.app_id if source.plan.common.actor_store else "",
-        copies_actors=copies_actors,
+        copies_actors=source.plan.common.actor_store and not is_one_database,
+        copies_outbox=source.plan.common.has_outbox and not (is_one_database or snapshot),
         snapshot=snapshot,
     )
     claimed = _claimed(await target.record.read(), move)
@@ -49,7 +48,8 @@ async def begin(source: Store, target: Store, name: str, *, snapshot: bool) -> N
         claimed = _claimed(record, move)
         if record.arrival and not record.arrival.complete:
             return record
-        return replace(record, arrival=Arrival(move.id, move.lineage, (origin,), claimed))
+        after = before.id if before else ""
+        return replace(record, arrival=Arrival(move.id, move.lineage, (origin,), claimed, after))
 
     await accept_keys(target)
     arrival = (await target.record.update(reserve, strong=True)).arrival
@@ -163,12 +163,8 @@ def _check_plans(source: Plan, target: Plan, snapshot: bool) -> None:
             raise Blocked(
                 f"the {side}, a {plan.spec.title} store, cannot list its keys, so they cannot be compared"
             )
-    if snapshot:
-        return
-    if target.capabilities.in_process:
+    if target.capabilities.in_process and not snapshot:
         raise Blocked("the target is in one sidecar's memory: choose a database")
-    if source.common.has_outbox:
-        raise Blocked("events in the outbox would be left behind: remove the outbox settings during the move")
 
 
 def _check_within_one_database(source: Plan, target: Plan) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from statecar.errors import Unavailable
 from statecar.moving.copier import Copier
-from statecar.moving.sides import Side
+from statecar.moving.sides import Side, copied_spaces_of
 from statecar.state.election import Deposed
 from statecar.state.lease import LEASE_SECONDS
 from statecar.state.move_gate import change_move
@@ -18,7 +18,7 @@ from statecar.state.move_record import Checkpoint, Move
 
 class Tenure:
     def __init__(self, source: Side, target: Side, move: Move) -> None:
-        self.source, self.target, self.copier = source, target, Copier(source, target)
+        self.source, self.target, self.copier = source, target, Copier(source, target, copied_spaces_of(move))
         self.move = move
         """As last read or written."""
         self.checkpoint, self.status = move.checkpoint, move.status

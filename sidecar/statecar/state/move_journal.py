@@ -16,7 +16,7 @@ import msgspec
 
 from statecar.errors import BadRequest, Conflict, Unavailable
 from statecar.shared_call import SharedCall
-from statecar.state.keys import ACTORS, SEPARATOR, Space
+from statecar.state.keys import ACTORS, OUTBOX, SEPARATOR, Space, is_outbox_marker
 from statecar.state.move_record import Writer
 from statecar.state.plan import Plan
 from statecar.state.shared_key import SharedKey
@@ -33,7 +33,10 @@ _IN_DOUBT_SECONDS = 30.0
 """A write whose outcome is unknown stays in the head for good or, among too many, for this long."""
 
 Name = tuple[str, str]
-"""A key and its partition, which is mostly empty. Only an actor's key, with its type and id, has `||`."""
+"""A key and its partition, which is mostly empty.
+
+An actor's key has its type and id, and `||` between them. An outbox marker starts with `||`.
+"""
 
 
 class Source(Protocol):
@@ -52,6 +55,8 @@ class Consent(msgspec.Struct, frozen=True, omit_defaults=True):
     objection: str = ""
     waits: bool = False
     """Its Component has `holdCutover`."""
+    awaited: str = ""
+    """What must finish first, with nobody's help."""
 
 
 class Head(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -186,6 +191,8 @@ class Journal:
 
     def _name(self, write: Write) -> Name | None:
         prefix, actors = self._store.plan.prefix, self._store.root(ACTORS)
+        if self._store.plan.common.has_outbox and is_outbox_marker(write.key):
+            return SEPARATOR + write.key.removeprefix(OUTBOX.path), ""
         if write.key.startswith(prefix) and SEPARATOR not in (key := write.key[len(prefix) :]):
             return key, write.metadata.get("partitionKey", "")
         if write.key.startswith(actors) and ACTORS.holds(key := write.key[len(actors) :]):

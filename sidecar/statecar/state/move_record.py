@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from statecar.state.plan import Plan
+from statecar.text import quote
 
 Phase = Literal["Copying", "Verifying", "Ready", "Moved", "Blocked"]
 Stage = Literal["count", "prune", "copy", "compare", "extras", "done"]
@@ -28,6 +29,10 @@ class MoveStatus(msgspec.Struct, frozen=True, rename="camel"):
     """Until both sides have been compared."""
     reason: str | None = None
     """Why it is blocked, or what it is waiting for."""
+
+    def sentence(self) -> str:
+        """With no counts, so that it seldom changes."""
+        return f"Move to {quote(self.target)}: {self.phase}{f' ({self.reason})' if self.reason else ''}."
 
 
 class Checkpoint(_Part, frozen=True):
@@ -63,6 +68,7 @@ class Move(_Part, frozen=True):
     """The app whose actor state the Component serves."""
     copies_actors: bool = False
     """False within one database, where actor state stays in its place."""
+    copies_outbox: bool = False
     snapshot: bool = False
     """The source goes on serving after the cutover."""
     writers: dict[str, Writer] = {}
@@ -84,6 +90,8 @@ class Arrival(_Part, frozen=True):
     """The source, as each sidecar addresses it."""
     claimed: tuple[bool, ...] = ()
     """The kinds of key, by `Space.actors`, of which any that lie here are the move's own."""
+    after: str = ""
+    """The id of the arrival at the source, if the data had been moved there."""
     complete: bool = False
     actors_of: str = ""
     etag_suffix: str = ""

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from statecar.components import slot
+from statecar.components import loader
 from statecar.components.definitions.identity import Identity
 from statecar.components.definitions.model import Assignment, Definition, Problem, Snapshot
 from statecar.components.registry import Registry
@@ -155,7 +155,7 @@ async def test_an_old_place_that_stays_down_releases_the_edit(
     redis.stop()
     client = new_client() if restarted else client
     assert (await assign(client, sqlite(2, "b"), before))[1] == "DataLeftBehind"
-    monkeypatch.setattr(slot, "GONE_AFTER_SECONDS", 0.5)
+    monkeypatch.setattr(loader, "GONE_AFTER_SECONDS", 0.5)
     await serves(client, 2)
 
 

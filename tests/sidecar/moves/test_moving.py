@@ -1,16 +1,23 @@
 """What a user sees of a move."""
 
 import asyncio
+import contextlib
 import time
+import uuid
 
 import pytest
 
 from statecar.errors import Conflict, Misconfigured
 from statecar.moving.relocation import Relocation, target_plan
+from statecar.service.keyspace.listing import list_keys
+from statecar.service.keyspace.scope import Scope
+from statecar.service.keyspace.watch import Watches
+from statecar.service.query.search import search
 from statecar.state.changes import Change
-from statecar.state.keys import PLAIN
+from statecar.state.keys import OUTBOX, PLAIN
 from statecar.state.reads import PLAIN_READ
 from statecar.state.survey import stored_values
+from statecar.stores.drivers.redis.driver import RedisDriver
 from statecar.testing.harness import STORE, eventually
 from tests.sidecar.moving import VALUES
 
@@ -219,9 +226,6 @@ async def test_an_etag_from_before_never_matches_a_changed_key(pod, redis, sqlit
     await one.reaches("Moved")
     with pytest.raises(Conflict):
         await one.save("a", b"2", etag=stale)
-    etag = await one.save("a", b"2", etag=(await one.get("a")).etag)
-    assert (await one.service.get_many(STORE, ["a"]))[0].etag == etag
-    await one.delete("a", etag=etag)
 
 
 async def test_a_snapshot_is_of_one_moment_and_leaves_the_source_in_use(pod, redis, sqlite):
@@ -250,3 +254,83 @@ async def test_a_snapshot_is_of_one_moment_and_leaves_the_source_in_use(pod, red
     assert not counting.done()
     counting.cancel()
     assert (await one.store.record.read()).move is None
+
+
+@pytest.mark.parametrize("target_type", ["redis", "sqlite"])
+async def test_an_etag_of_an_unchanged_key_still_works(pod, redis, sqlite, app, target_type):
+    target = sqlite if target_type == "sqlite" else redis | {"keyPrefix": f"new-{app}"}
+    one = await pod(redis)
+    etag = await one.save("a", b"1")
+    await one.serve(redis, target)
+    await one.reaches("Moved")
+    assert await one.save("a", b"2", etag=etag) != etag
+    with pytest.raises(Conflict):
+        await one.save("a", b"3", etag=etag)
+
+
+async def test_a_target_that_makes_its_own_etags_refuses_one_that_it_happens_to_share(
+    pod, redis, sqlite, shared_redis, app, monkeypatch
+):
+    monkeypatch.setattr(RedisDriver, "keeps_etags", False)
+    one = await pod(sqlite)
+    await one.save("a", b"1")
+    await one.serve(sqlite, redis)
+    await one.reaches("Moved")
+    with pytest.raises(Conflict):
+        await one.save("a", b"2", etag=shared_redis.client.hget(f"{app}||a", "version").decode())
+
+    later = await pod(redis)
+    etag = await later.save("a", b"2", etag=(await one.get("a")).etag)
+    ((_, found),) = (await search(one.service, STORE, b"{}", Scope())).rows
+    assert found.etag == (await one.service.get_many(STORE, ["a"]))[0].etag == etag
+    await one.delete("a", etag=etag)
+
+
+async def test_a_listing_and_a_watch_go_on_across_the_cutover(pod, redis, sqlite):
+    one, keys = await pod(redis), {f"key-{number}" for number in range(60)}
+    await one.service.write(STORE, [Change(key, b"1") for key in keys])
+    page = await list_keys(one.service, STORE, Scope(), 10)
+    listed = set(page.keys)
+    async with contextlib.aclosing(Watches(one.service).watch(STORE, Scope())) as watch:
+        while await anext(watch) is not None:
+            pass
+        await one.serve(redis, sqlite)
+        await one.reaches("Moved")
+        deleted = sorted(keys - listed)[:20]
+        await one.transact(*(Change(key, None) for key in deleted))
+        told = {}
+        while len(told) < len(deleted):
+            told |= {state.key: state.found for state in await anext(watch)}
+    assert told == dict.fromkeys(deleted)
+
+    later = await pod(redis, sqlite)
+    while page.token:
+        page = await list_keys(later.service, STORE, Scope(), 10, page.token)
+        listed.update(page.keys)
+    assert listed >= keys - set(deleted)
+    assert len(listed & set(deleted)) <= 10  # a token may carry a few keys itself
+
+
+async def test_outbox_markers_move_with_their_transactions(pod, redis, sqlite):
+    outbox = {"outboxPublishPubsub": "events", "outboxPublishTopic": "orders"}
+    one, markers = await pod(redis, **outbox), [str(uuid.uuid4()), str(uuid.uuid4())]
+
+    def publish(marker):
+        return one.service.transact_in(STORE, [Change("a", b"1")], None, PLAIN, [Change(marker, b"0")])
+
+    await publish(markers[0])
+    await one.serve(redis, sqlite, **outbox, **HELD)
+    await one.reaches("Ready")
+    await publish(markers[1])
+    await one.serve(redis, sqlite, **outbox)
+    await one.reaches("Moved")
+    assert [record.value for record in await one.store.get_many(markers, PLAIN_READ, OUTBOX)] == [b"0", b"0"]
+
+
+async def test_the_cutover_waits_for_the_targets_indexes(pod, redis, sqlite):
+    one = await pod(redis, sqlite, indexes="total")
+    await one.save("a", b'{"total":1}')
+    await one.reaches("Blocked", 'lacks the index "total"')
+    await one.serve(redis, sqlite | {"indexes": "total"}, indexes="total")
+    await one.reaches("Moved")
+    assert len(one.store.indexes.ready) == 1

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Self, TypeVar
 
 from statecar.errors import NotSupported, StateError
 from statecar.service.calls import Effect
+from statecar.service.keyspace import moved_cursors
 from statecar.service.keyspace.scope import Scope
 from statecar.service.operations import StateService
 from statecar.service.pin import Pin
@@ -21,6 +22,8 @@ from statecar.state.scan import Scan
 from statecar.state.selector import Candidates
 from statecar.state.store import Store
 from statecar.stores.query import Selection, Totals
+
+T = TypeVar("T")
 
 _IN_KEY_ORDER = "||>"
 """Marks a cursor that holds the last key of an ordered scan. No driver's cursor starts with it."""
@@ -58,11 +61,14 @@ class _OrderedPage(KeyPage):
 
 class ScopeScan(Scan):
     def __init__(self, service: StateService, name: str, scope: Scope, *, latest: bool = False) -> None:
-        self.pin = pin = Pin(service.calls)
+        self.pin = Pin(service.calls)
+        self.planned_for: Store | None = None
+        """Set it to get `IndexSetAside` if the data moves, as a query's plan fits only one place."""
+        self._registry, self._name = service.registry, name
         self.scope = scope
         self.order: KeyOrder | None = None
         super().__init__(
-            lambda operation, attempt: pin.run(name, operation, Effect.READ, attempt, scope.retry),
+            self._run_as_planned,
             scope.space,
             scope.prefix,
             ReadOptions(scope.consistency, scope.metadata, latest=latest),
@@ -79,6 +85,14 @@ class ScopeScan(Scan):
     def orders_keys(self, store: Store) -> bool:
         return not self._space.actors and store.selector.orders_keys
 
+    def _run_as_planned(self, operation: str, attempt: Callable[[Store], Awaitable[T]]) -> Awaitable[T]:
+        def checked(store: Store) -> Awaitable[T]:
+            if (planned := self.planned_for or store) is not store and planned.plan.place != store.plan.place:
+                raise IndexSetAside("the data has moved")
+            return attempt(store)
+
+        return self.pin.run(self._name, operation, Effect.READ, checked, self.scope.retry)
+
     async def _page_of(self, store: Store, cursor: str | None, limit: int) -> KeyPage:
         order = self.order or KeyOrder()
         was_in_order = cursor is not None and cursor.startswith(_IN_KEY_ORDER)
@@ -94,8 +108,12 @@ class ScopeScan(Scan):
                 return _OrderedPage(page.keys, following, page.partitions)
         if order.is_required or (was_in_order and not store.plan.capabilities.scan_repeats):
             raise _no_key_order(store, self.scope)
-        return await store.scan(
-            self._space, self._prefix, None if was_in_order else cursor, limit, self._options
+        return await moved_cursors.scan(
+            store,
+            self._registry.slot(self._name).moves,
+            self._space,
+            None if was_in_order else cursor,
+            lambda place, cursor: place.scan(self._space, self._prefix, cursor, limit, self._options),
         )
 
 

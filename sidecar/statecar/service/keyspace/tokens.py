@@ -3,8 +3,6 @@
 import base64
 import zlib
 
-import msgspec
-
 from statecar.errors import BadRequest
 from statecar.state.store import Store
 
@@ -24,9 +22,9 @@ def read_token(token: str, subject: object) -> bytes:
     return packed[4:]
 
 
-def place_of(store: Store) -> bytes:
-    """For the subject of a token that holds a cursor, which means nothing once an edit has moved the data."""
-    return msgspec.json.encode(store.plan.place, order="deterministic", enc_hook=repr)
+def place_of(store: Store) -> str:
+    """For the subject of a token that holds a cursor, which outlasts a move, but no other change of place."""
+    return store.gate.lineage
 
 
 def foreign_token() -> BadRequest:

@@ -63,6 +63,7 @@ class Matches:
         """The keys in `wanted` are as the caller names them."""
         self.keys_read = 0
         self._scan, self._store = scan, store
+        scan.planned_for = store
         self._wanted = replace(wanted, indexes=store.indexes.ready)
         self._test = compile_filter(wanted.filter)
         self._may_push_down = not (scan.scope.actor_type or store.plan.encoding)

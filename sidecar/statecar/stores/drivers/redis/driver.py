@@ -36,6 +36,7 @@ class RedisDriver(Driver[RedisSettings]):
     call_timeout = None
     reads_is_json = False
     bounds_reads = True
+    keeps_etags = True
 
     def __init__(self, settings: RedisSettings) -> None:
         super().__init__(settings)

@@ -1,6 +1,7 @@
 """Runs write.lua, the only way in which this driver writes state."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from statecar.stores.drivers.redis.replies import ForeignKey, is_missing_script,
 
 _ONE_WRITE = b"*8\r\n%b$1\r\n1\r\n$%d\r\n%b\r\n%b$%d\r\n%b\r\n"
 _THREE_WORDS = b"$%d\r\n%b\r\n" * 3
+_VERSION = re.compile(r"[1-9][0-9]{0,15}")
 _PLAIN_SAVE = _THREE_WORDS % (4, b"save", 0, b"", 0, b"")
 
 
@@ -83,11 +85,13 @@ def keys_and_arguments(writes: Sequence[Write], replicated: bool) -> tuple[list[
 def options(write: Write, is_alone: bool, replicated: bool) -> bytes:
     if write.value is None:
         action = b"erase" if replicated else b"delete"
-    elif write.etag is None and not (write.create_only or write.ttl or write.kept_expiry):
+    elif write.etag is None and not (write.create_only or write.ttl or write.kept_expiry or write.new_etag):
         return _PLAIN_SAVE
     else:
         # The mark is Dapr's own create-only guard, so it keeps holding for pods that still run Dapr.
         action = b"create" if write.create_only and not write.guard_only and is_alone else b"save"
     condition = b"absent" if write.create_only else b"" if write.etag is None else b"=" + write.etag.encode()
+    if write.new_etag and not condition and _VERSION.fullmatch(write.new_etag):
+        condition = b">" + write.new_etag.encode()
     expiry = b"%d" % write.ttl if write.ttl else b"keep" if write.kept_expiry else b""
     return _THREE_WORDS % (len(action), action, len(condition), condition, len(expiry), expiry)

@@ -2,7 +2,7 @@
 -- Four arguments for each key: action, condition, expiry, value.
 --   action:    "save", "create" (a save that also sets Dapr's first-write mark), "delete", or "erase"
 --              (a delete that reaches the replicas even if the key is absent, so that WAIT means something)
---   condition: "" for none, "absent", or "=" and an ETag
+--   condition: "" for none, "absent", "=" and an ETag, or, with no check, ">" and the version to store
 --   expiry:    "" to clear it, "keep", or seconds
 -- Returns the last new version, or {"conflict" or "foreign", position of the key}.
 
@@ -33,7 +33,7 @@ for i, key in ipairs(KEYS) do
     return {'foreign', i}
   end
   local condition = ARGV[4 * i - 2]
-  if condition ~= '' and condition ~= (version and '=' .. version or 'absent') then
+  if condition ~= '' and string.sub(condition, 1, 1) ~= '>' and condition ~= (version and '=' .. version or 'absent') then
     -- A demoted primary may be behind, so its word is no conflict.
     local refusal = refusal_to_write(key)
     if refusal and string.find(refusal.err, 'READONLY') then return refusal end
@@ -59,7 +59,8 @@ for i, key in ipairs(KEYS) do
       -- Lua counts exactly only up to 2^53.
       if ahead < 2 ^ 53 then version = ahead end
     end
-    written = string.format('%d', version)
+    local condition = ARGV[4 * i - 2]
+    written = condition ~= '' and string.match(condition, '^>(.*)') or string.format('%d', version)
     local document = documents and documents[i]
     local must_persist = expiry == '' and versions[i] and redis.call('PTTL', key) ~= -1
     if #KEYS == 1 and action == 'save' and expiry == '' and not must_persist and not document then

@@ -74,6 +74,7 @@ class _Worker:
 class SqliteDriver(SelectingDriver[SqliteSettings]):
     dialect: SqliteDialect
     bounds_reads = True
+    keeps_etags = True
 
     def __init__(self, settings: SqliteSettings) -> None:
         super().__init__(settings)

@@ -146,7 +146,7 @@ class Table:
         return etag
 
     def _save(self, write: Write, value: bytes) -> str:
-        etag, expires_at = new_etag(), expiry(write)
+        etag, expires_at = write.new_etag or new_etag(), expiry(write)
         self._db.execute(
             f"INSERT OR REPLACE INTO {self._name} "
             "(key, value, is_binary, etag, expiration_time, update_time) "

@@ -1,0 +1,20 @@
+"""What a slot and its parts know of the registry."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, Protocol
+
+from statecar.components.definitions.identity import Identity
+from statecar.state.budget import Budget
+from statecar.telemetry.metrics import Metrics
+
+
+class Owner(Protocol):
+    identity: Identity
+    metrics: Metrics
+    budget: Budget
+    move_targets: set[str]
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]: ...
+
+    def slot_changed(self) -> None: ...

@@ -1,0 +1,250 @@
+"""Writes that land late, and databases that fail, each at the step where it could do most harm."""
+
+import asyncio
+import dataclasses
+
+import pytest
+
+from statecar.errors import OutcomeUnknown, Unavailable
+from statecar.moving.copier import Copier
+from statecar.moving.cutover import Cutover
+from statecar.state import move_journal
+from statecar.stores import catalog
+from statecar.stores.drivers.sqlite.driver import SqliteDriver
+from statecar.testing.harness import eventually
+
+HELD = {"holdCutover": "true"}
+
+
+class Freeze:
+    """Stops each call of one driver before it is sent, from the first that writes the key."""
+
+    def __init__(self, driver, key=None):
+        self.began, self.thawed = asyncio.Event(), asyncio.Event()
+        self.late_write = None
+        self._key = key
+        for name in ("get", "get_many", "get_shared", "save", "delete", "transact", "scan"):
+            setattr(driver, name, self._stopping(name, getattr(driver, name)))
+
+    def _stopping(self, name, call):
+        async def stopping(first, *others):
+            writes = first if name == "transact" else [first] if name in ("save", "delete") else []
+            if not self.began.is_set() and any(write.key == self._key for write in writes):
+                self.late_write = lambda: call(first, *others)
+                self.began.set()
+            if self.began.is_set():
+                await self.thawed.wait()
+            return await call(first, *others)
+
+        return stopping
+
+
+@pytest.fixture
+def other_redis(start_redis):
+    server = start_redis("--appendonly", "yes")
+    return server, {"type": "state.redis", "redisHost": server.address}
+
+
+async def test_a_frozen_sidecar_neither_acknowledges_nor_reads_the_old_place(pod, redis, sqlite, app):
+    one, writer, reader = await pod(redis), await pod(redis), await pod(redis)
+    await one.save("a", b"1")
+    for each in (one, writer):
+        await each.serve(redis, sqlite, **HELD)
+    asleep = Freeze(reader.driver)
+    asleep.began.set()  # through the whole move
+    await one.reaches("Ready")
+    frozen = Freeze(writer.driver, f"{app}||a")
+    writing = asyncio.create_task(writer.save("a", b"2"))
+    await frozen.began.wait()
+
+    await one.serve(redis, sqlite)
+    await one.reaches("Moved")
+    await one.save("a", b"3")
+    reading = asyncio.create_task(reader.value("a"))
+    await asyncio.sleep(0)
+    frozen.thawed.set()
+    asleep.thawed.set()
+    with pytest.raises(OutcomeUnknown):
+        await writing
+    with pytest.raises(Exception, match="has moved"):
+        await reading
+    assert (await one.value("a"), await writer.value("a")) == (b"3", b"3")
+
+
+async def test_a_transaction_that_lands_during_the_last_copy_is_whole(pod, redis, sqlite, app, monkeypatch):
+    one, writer = await pod(redis, sqlite, **HELD), await pod(redis, sqlite, **HELD)
+    await one.transact(one.change("a", b"1"), one.change("b", b"1"))
+    await one.reaches("Ready")
+    frozen = Freeze(writer.driver, f"{app}||a")
+    writing = asyncio.create_task(writer.transact(one.change("a", b"2"), one.change("b", b"2")))
+    await frozen.began.wait()
+    converge = Cutover._converge
+
+    async def land_between_two_keys(self, copied):
+        await frozen.late_write()
+        copied |= await self._tenure.copier.copy([("a", "")])
+        await converge(self, copied)
+
+    monkeypatch.setattr(Cutover, "_converge", land_between_two_keys)
+    await one.serve(redis, sqlite)
+    await one.reaches("Moved")
+    assert (await one.value("a"), await one.value("b")) == (b"2", b"2")
+    writing.cancel()
+    frozen.thawed.set()
+
+
+@pytest.mark.parametrize("has_transactions", [True, False])
+async def test_a_frozen_movers_write_cannot_land_after_the_switch(
+    pod, redis, sqlite, app, monkeypatch, has_transactions
+):
+    find = catalog.find
+
+    def without_transactions(store_type, version):
+        spec = find(store_type, version)
+        capabilities = dataclasses.replace(spec.capabilities, transactions=False)
+        return dataclasses.replace(spec, capabilities=capabilities) if spec.title == "SQLite" else spec
+
+    if not has_transactions:
+        monkeypatch.setattr(catalog, "find", without_transactions)
+    drivers, take_fence = [], Copier.take_fence
+
+    async def note_the_driver(self, *arguments):
+        drivers.append(self._store._driver)
+        await take_fence(self, *arguments)
+
+    monkeypatch.setattr(Copier, "take_fence", note_the_driver)
+    old = await pod(redis)
+    await old.save("a", b"1")
+    await old.serve(redis, sqlite, **HELD)
+    await old.reaches("Ready")
+    frozen = Freeze(drivers[0], f"{app}||a")
+    await old.save("a", b"2")
+    await frozen.began.wait()
+    asleep = Freeze(old.driver)
+    asleep.began.set()
+
+    new = await pod(redis, sqlite)
+    await new.reaches("Moved")
+    assert await new.value("a") == b"2"
+    await new.delete("a")
+    with pytest.raises(Exception, match="etag mismatch"):
+        await frozen.late_write()
+    frozen.thawed.set()
+    asleep.thawed.set()
+    await old.reaches("Moved")
+    assert await old.value("a") is None
+
+
+async def test_a_hold_that_the_mover_never_ends_fails_no_call(pod, redis, sqlite, monkeypatch):
+    holding, switch = asyncio.Event(), Cutover._switch
+
+    async def stall_once(self):
+        if not holding.is_set():
+            holding.set()
+            await saved.wait()
+        await switch(self)
+
+    saved = asyncio.Event()
+    monkeypatch.setattr(Cutover, "_switch", stall_once)
+    one = await pod(redis, sqlite)
+    await holding.wait()
+    await one.save("a", b"1")
+    assert one.store.plan.spec.title == "Redis"
+    saved.set()
+    await one.reaches("Moved")
+    assert await one.value("a") == b"1"
+
+
+async def test_an_outage_of_the_target_that_fills_the_journal_fails_no_call(
+    pod, redis, other_redis, monkeypatch
+):
+    server, target = other_redis
+    monkeypatch.setattr(move_journal, "MOST_PAGES", 1)
+    one = await pod(redis)
+    await one.save("doomed", b"1")
+    await one.serve(redis, target, **HELD)
+    await one.reaches("Ready")
+    await asyncio.to_thread(server.stop)
+    for number in range(300):
+        await one.save(f"key-{number}", b"1")
+        if number == 200:
+            await one.delete("doomed")
+    assert one.store.gate._journal._losses
+
+    await asyncio.to_thread(server.start)
+    await one.serve(redis, target)
+    await one.reaches("Moved")
+    assert {await one.value(f"key-{number}") for number in range(300)} == {b"1"}
+    assert await one.value("doomed") is None
+
+
+async def test_a_target_that_loses_its_data_is_copied_again(pod, redis, other_redis):
+    server, target = other_redis
+    one = await pod(redis)
+    await one.save("a", b"1")
+    await one.serve(redis, target, **HELD)
+    await one.reaches("Ready")
+    server.client.flushall()
+    await one.serve(redis, target)
+    await one.reaches("Moved")
+    assert await one.value("a") == b"1"
+
+
+async def test_a_source_that_loses_its_record_is_copied_again(pod, redis, sqlite, shared_redis, app):
+    one = await pod(redis)
+    await one.save("a", b"1")
+    await one.serve(redis, sqlite, **HELD)
+    await one.reaches("Ready")
+    shared_redis.client.delete(f"{app}||a", f"{app}||||statecar-keyspace")
+    await one.save("b", b"1")
+    await one.serve(redis, sqlite)
+    await one.reaches("Moved")
+    assert (await one.value("a"), await one.value("b")) == (None, b"1")
+
+
+async def test_a_sidecar_that_starts_after_the_move_does_not_need_the_source(pod, sqlite, other_redis):
+    server, source = other_redis
+    one = await pod(source, sqlite)
+    await one.reaches("Moved")
+    await one.save("a", b"1")
+    server.client.flushall()
+    assert await (await pod(source, sqlite)).value("a") == b"1"
+    await asyncio.to_thread(server.stop)
+    assert await (await pod(source, sqlite)).value("a") == b"1"
+    assert await (await pod(sqlite, last_good=one.registry.slot("store").served)).value("a") == b"1"
+
+
+async def test_a_move_that_no_sidecar_wants_any_more_is_cancelled(pod, redis, sqlite):
+    gone = await pod(redis, sqlite, **HELD)
+    await gone.reaches("Ready")
+    await gone.registry.close()
+    one = await pod(redis)
+    assert one.store.gate.move
+
+    async def has_ended():
+        return not one.store.gate.is_active
+
+    await eventually(has_ended)
+
+
+async def test_a_target_that_fails_in_the_hold_fails_no_call(pod, redis, sqlite, monkeypatch):
+    failed, converge = asyncio.Event(), Cutover._converge
+
+    async def refuse(*_):
+        raise Unavailable("down")
+
+    async def go_down(self, copied):
+        if not failed.is_set():
+            outage.setattr(SqliteDriver, "save", refuse)
+            outage.setattr(SqliteDriver, "transact", refuse)
+            failed.set()
+        await converge(self, copied)
+
+    monkeypatch.setattr(Cutover, "_converge", go_down)
+    with monkeypatch.context() as outage:
+        one = await pod(redis, sqlite)
+        await failed.wait()
+        await one.save("a", b"1")
+        assert one.store.plan.spec.title == "Redis"
+    await one.reaches("Moved")
+    assert await one.value("a") == b"1"
