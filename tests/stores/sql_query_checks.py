@@ -23,6 +23,8 @@ from statecar.stores.query import (
 )
 from statecar.testing.harness import open_client
 from statecar.testing.suite import Suite
+from tests.support.daprd import Daprd, needs_daprd
+from tests.support.sidecar import component
 
 ORDERS = 3000
 ORDINARY = [
@@ -192,7 +194,7 @@ class SqlQueries(Suite):
             page, count = await rows_read(client, lambda wanted=wanted: client.driver.select(wanted, None))
             assert (names(page.ordered)[0], len(page.ordered)) == (first.strip(), 21)
             assert set(names(page.loose)) <= {"odd"}
-            assert 21 <= count < 300, first
+            assert 21 <= count < 300, (first, count)
         _, count = await rows_read(client, lambda: client.driver.select(newest_of_one_customer(client), None))
         assert count >= ORDERS
         for index in (both, one):
@@ -243,4 +245,24 @@ class SqlQueries(Suite):
             wanted = selection(client, Among(f"in.{name}", (1,)), indexes=indexes)
             ordered, loose = await all_pages(client.driver, wanted)
             assert sorted(names(ordered + loose)) == ["escaped", "yes"]
+        await drop(client.driver, index)
+
+    @needs_daprd
+    async def test_daprs_own_driver_keeps_the_index_and_no_value_fails_its_save(
+        self, harness, app_id, client, tmp_path
+    ):
+        index = index_of(client, "customer", "placedAt")
+        await build(client.driver, index)
+        manifest = component("store", harness.type, version=harness.version, **harness.metadata)
+        values = orders(9) | {"long": {"customer": _NOISE, "placedAt": 1e300}, "plain": "text"}
+        with Daprd(tmp_path, manifest, app_id=app_id) as dapr:
+            items = [{"key": key, "value": value} for key, value in values.items()]
+            assert dapr.http.post("/v1.0/state/store", json=items).status_code == 204
+            etag = dapr.http.get("/v1.0/state/store/o00000").headers["etag"]
+            newer = [{"key": "o00000", "value": {"customer": "c1", "placedAt": 5}, "etag": etag}]
+            for changes in (newer, [{"key": "o00001", "value": {"customer": "c2"}}]):
+                assert dapr.http.post("/v1.0/state/store", json=changes).status_code == 204
+            assert dapr.http.delete("/v1.0/state/store/o00007").status_code == 204
+        page = await client.driver.select(newest_of_one_customer(client, index), None)
+        assert names(page.ordered) == ["o00000", "o00004"]
         await drop(client.driver, index)

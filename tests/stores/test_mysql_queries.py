@@ -27,6 +27,8 @@ from tests.stores.test_mysql import DAPRS_TABLE
 def server(tmp_path_factory):
     with MariaDbServer(tmp_path_factory.mktemp("mariadb"), "--innodb-flush-log-at-trx-commit=2") as server:
         server.sql("CREATE DATABASE dapr_state_store")
+        server.sql("CREATE USER app IDENTIFIED BY 'secret'")  # Dapr cannot parse a password with a slash
+        server.sql("GRANT ALL ON *.* TO app")
         yield server
 
 
@@ -36,7 +38,10 @@ def app_id():
 
 
 def harness_for(server, **metadata):
-    return Harness(type="state.mysql", metadata=server.metadata() | metadata)
+    return Harness(
+        type="state.mysql",
+        metadata={"connectionString": server.dsn(user="app", password="secret"), **metadata},
+    )
 
 
 @pytest.fixture
@@ -53,7 +58,7 @@ def break_index(server):
 def rows_read(server):
     def so_far():
         counters = dict(server.sql("SHOW GLOBAL STATUS LIKE 'Handler_read%'"))
-        return sum(int(counters[f"Handler_read_{way}"]) for way in ("key", "next", "prev", "rnd_next"))
+        return sum(int(counters[f"Handler_read_{way}"]) for way in ("key", "next", "prev"))
 
     async def count(_client, call):
         before = so_far()

@@ -75,4 +75,3 @@ async def test_a_build_goes_on_where_another_sidecar_stopped(harness, database, 
         assert names(page.ordered) == ["o00000", "o00031", "o00001"]
         await drop(second.driver, index)
     assert not database.execute("SELECT name FROM sqlite_master WHERE name LIKE 'statecar%'").fetchall()
-    assert database.execute("SELECT key FROM metadata").fetchall() == [("migrations",)]

@@ -33,7 +33,7 @@ class SqlDriver(SelectingDriver[SettingsT], Generic[SettingsT, SessionT]):
     def __init__(
         self, settings: SettingsT, *, max_connections: int, max_idle: float, cleanup_interval: float
     ) -> None:
-        super().__init__(settings)
+        super().__init__(settings, most_at_once=max(max_connections // 2, 1))
         self.pool = Pool(self.connect, max_connections, max_idle)
         self.jobs = BackgroundJobs()
         self._quorum = Quorum(settings, self.pool.session)

@@ -29,6 +29,10 @@ class Dialect(ABC):
     """Ends a subquery whose columns must not be computed again at each use."""
     sorts_incrementally = True
     """Given rows in order of its first sort terms, the database sorts only the ties, and stops when full."""
+    sorts_whole_rows = False
+    """It would sort each row with its value, and fail if one is larger than its sort buffer."""
+    has_key_order = True
+    """The primary key is in order of `ordered_key`."""
     most_summed_digits = 50
 
     @abstractmethod
@@ -54,12 +58,16 @@ class Dialect(ABC):
         """The text, with no exponent, of the number at the path, or NULL. As for `code`."""
 
     @abstractmethod
+    def is_large(self, path: str) -> str:
+        """An array, an object or a long string is at the path. Quicker than a look at its code."""
+
+    @abstractmethod
     def doubt(self, paths: Sequence[str]) -> str:
         """True if the database may read one of the paths otherwise than the sidecar would. Never NULL."""
 
     @abstractmethod
-    def may_hold(self, path: str, strings: Sequence[str]) -> str:
-        """A quick test that every row with one of these at the path passes, even a row that has `doubt`."""
+    def may_hold(self, path: str, strings: Sequence[str]) -> list[str]:
+        """Quick tests that every row with one of these at the path passes, even a row that has `doubt`."""
 
     @abstractmethod
     def is_own_key(self, root: str) -> str:

@@ -61,8 +61,8 @@ class SqlFilter:
                 is_indexed = all(leaf.path in self.columns for leaf in _leaves(part))
                 (indexed if is_indexed else others).append(self._test(part))
         if doubt and others:
-            others = [*self._quick(), any_of([all_of(others), doubt])]
-        return [*self._rows(), *indexed, *others]
+            return [*self._quick(), *self._rows(), *indexed, any_of([all_of(others), doubt])]
+        return [*self._rows(), *indexed]
 
     def _rows(self) -> list[str]:
         dialect, selection = self._dialect, self._selection
@@ -70,12 +70,13 @@ class SqlFilter:
 
     def _quick(self) -> list[str]:
         return [
-            self._dialect.may_hold(part.path, part.values)
+            test
             for part in self._parts
             if isinstance(part, Among)
             and not part.negated
             and 0 < len(part.values) <= _MOST_QUICK_STRINGS
             and all(type(each) is str and len(each) < 100 and "\0" not in each for each in part.values)
+            for test in self._dialect.may_hold(part.path, part.values)
         ]
 
     def _test(self, part: Filter) -> str:

@@ -31,7 +31,8 @@ class JsonTextDialect(Dialect):
     """The first character of a binary row's base64."""
     value_text: str
     is_json: str
-    """The JSON functions take the row's value without an error."""
+    is_readable: str
+    """The row is not binary, and the JSON functions take its value without an error."""
     keeps_spelling = True
     """A value's text is as it was written, so its names may be repeated or have escapes."""
 
@@ -49,7 +50,7 @@ class JsonTextDialect(Dialect):
         """The JSON text at one of the database's own paths, or NULL."""
 
     @abstractmethod
-    def string_at(self, location: str) -> str: ...
+    def unquoted(self, json: str) -> str: ...
 
     @abstractmethod
     def is_odd_number(self, json: str) -> str:
@@ -59,9 +60,9 @@ class JsonTextDialect(Dialect):
     def is_beyond_the_sidecar(self) -> str:
         """The value may be nested too deep, or have a number too large, for the sidecar to take as JSON."""
 
-    def using_location(self, location: str, make: Callable[[str], str]) -> str:
-        """For a database that would rather have a name for a location that is deeply nested."""
-        return make(location)
+    def with_json(self, path: str, make: Callable[[str], str]) -> str:
+        """An expression that `make` builds on the JSON text at the path, which is NULL in a binary row."""
+        return make(self._readable_json(self._location(steps_of(path))))
 
     def position(self, part: str, whole: str) -> str:
         return f"instr({whole}, {part})"
@@ -75,32 +76,37 @@ class JsonTextDialect(Dialect):
         )
 
     def code(self, path: str) -> str:
-        return self.using_location(self._location(steps_of(path)), self._code_at)
+        return self.with_json(path, self._code_of)
 
-    def _code_at(self, location: str) -> str:
-        json = self.json_at(location)
+    def _code_of(self, json: str) -> str:
         negative = self._digits(f"substr({json}, 2)")
         for digit, reverse in zip(codes.DIGITS, codes.REVERSED_DIGITS, strict=True):
             negative = f"replace({negative}, '{digit}', '{reverse}')"
         cases = {first: _constant(code) for first, code in _BY_FIRST_CHARACTER.items()}
-        cases['"'] = self.concat(_constant(codes.STRING), self.string_at(location))
+        cases['"'] = self.concat(_constant(codes.STRING), self.unquoted(json))
         cases["-"] = self.concat(_constant(codes.NEGATIVE), negative, f"'{codes.NEGATIVE_END}'")
         whole = (
-            f"CASE {self._first_character(json)} "
+            f"CASE coalesce(substr({json}, 1, 1), '') "
             + "".join(f"WHEN '{first}' THEN {code} " for first, code in cases.items())
             + f"ELSE {self.concat(_constant(codes.POSITIVE), self._digits(json))} END"
         )
         return f"substr({self.as_bytes(whole)}, 1, {codes.CODE_BYTES})"
 
     def number(self, path: str) -> str:
-        json = self.json_at(self._location(steps_of(path)))
         starts = ", ".join(f"'{first}'" for first in f"-{codes.DIGITS}")
-        return f"CASE WHEN {self._first_character(json)} IN ({starts}) THEN {json} END"
+        return self.with_json(
+            path, lambda json: f"CASE WHEN substr({json}, 1, 1) IN ({starts}) THEN {json} END"
+        )
+
+    def is_large(self, path: str) -> str:
+        return self.with_json(
+            path, lambda json: f"(substr({json}, 1, 1) IN ('[', '{{') OR length({json}) > {codes.CODE_BYTES})"
+        )
 
     def doubt(self, paths: Sequence[str]) -> str:
         steps = [steps_of(path) for path in paths]
         found = [self.json_at(self._location(each)) for each in steps]
-        odd = [self.is_odd_number(json) for json in found]
+        odd = [self.with_json(path, self.is_odd_number) for path in paths]
         if self.keeps_spelling:
             odd += [self._repeats(each[:end]) for each in steps for end in range(1, len(each) + 1)]
             odd += [self._has_odd_escape([name for each in steps for name in each], found)]
@@ -111,9 +117,9 @@ class JsonTextDialect(Dialect):
             f"WHEN {any_of(odd)} THEN true ELSE false END"
         )
 
-    def may_hold(self, path: str, strings: Sequence[str]) -> str:
+    def may_hold(self, path: str, strings: Sequence[str]) -> list[str]:
         spellings = [*(f'"{string}"' for string in strings), "\\"]
-        return any_of([self.is_binary, *(self._has(self.value_text, each) for each in spellings)])
+        return [any_of([self.is_binary, *(self._has(self.value_text, each) for each in spellings)])]
 
     def require_followable(self, index: Index) -> None:
         for path in index.paths:
@@ -131,17 +137,14 @@ class JsonTextDialect(Dialect):
             if is_array_index(step):
                 parent = self.concat(*parts, self.text(plain))
                 index, name = self.text(f"[{int(step)}]"), self.text(f'."{step}"')
-                is_array = f"{self._first_character(self.json_at(parent))} = '['"
+                is_array = f"substr({self._readable_json(parent)}, 1, 1) = '['"
                 parts, plain = [parent, f"CASE WHEN {is_array} THEN {index} ELSE {name} END"], ""
             else:
                 plain += f'."{step}"'
         return self.concat(*parts, self.text(plain)) if parts else self.text(plain)
 
-    def _first_character(self, json: str) -> str:
-        return (
-            f"CASE WHEN {self.is_binary} OR NOT {self.is_json} THEN '' "
-            f"ELSE coalesce(substr({json}, 1, 1), '') END"
-        )
+    def _readable_json(self, location: str) -> str:
+        return f"CASE WHEN {self.is_readable} THEN {self.json_at(location)} END"
 
     def _digits(self, unsigned: str) -> str:
         point = self.position("'.'", self.concat(unsigned, "'.'"))
@@ -151,9 +154,8 @@ class JsonTextDialect(Dialect):
     def _repeats(self, steps: Sequence[str]) -> str:
         """Of two members with the last step's name, the database reads the first and the sidecar the last."""
         name, location = f'"{steps[-1]}"', self._location(steps)
-        rest = f"substr({self.value_text}, {self.position(self.text(name), self.value_text)} + 1)"
         second = self.json_at(location, f"json_remove(value, {location})")
-        return f"({self._has(rest, name)} AND {second} IS NOT NULL)"
+        return f"({self.value_text} LIKE {self.text(f'%{name}%{name}%')} AND {second} IS NOT NULL)"
 
     def _has_odd_escape(self, names: Sequence[str], found: Sequence[str]) -> str:
         """A name that is spelled with escapes may not be found, and a string may end at a NUL."""

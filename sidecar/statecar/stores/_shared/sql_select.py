@@ -4,6 +4,7 @@ A statement finds keys, and `get_many` then reads their values, a few megabytes 
 sorts no values, and large values make it repeat no work.
 """
 
+import asyncio
 import contextlib
 import enum
 import functools
@@ -53,6 +54,11 @@ class _Cursor(msgspec.Struct):
 class SelectingDriver(Driver[SettingsT], Generic[SettingsT]):
     dialect: Dialect
 
+    def __init__(self, settings: SettingsT, most_at_once: int) -> None:
+        """`most_at_once` bounds the statements that use no index, so that they leave room for other calls."""
+        super().__init__(settings)
+        self._scans = asyncio.Semaphore(most_at_once)
+
     @abstractmethod
     def statements(self, index: Index | None, strong: bool) -> AbstractAsyncContextManager[Fetch]:
         """Runs a few that only read. Raises `Misconfigured` if the database lacks the index."""
@@ -95,7 +101,10 @@ class SelectingDriver(Driver[SettingsT], Generic[SettingsT]):
     @contextlib.asynccontextmanager
     async def _using(self, index: Index | None, strong: bool) -> AsyncIterator[Fetch]:
         try:
-            async with self.statements(index, strong) as fetch:
+            async with (
+                contextlib.nullcontext() if index else self._scans,
+                self.statements(index, strong) as fetch,
+            ):
                 yield fetch
         except Misconfigured as error:
             raise (IndexOutOfStep(index, str(error)) if index else error) from None
@@ -153,7 +162,8 @@ def _totals_statement(dialect: Dialect, where: SqlFilter, path: str) -> str:
         column, (low, high) = where.columns[where.open_paths[0]], where.open_range()
         conditions += [f"{column} >= {dialect.blob(low)}", f"{column} < {dialect.blob(high)}"]
     found = (
-        f"SELECT {dialect.ordered_key} AS found_key, {doubt} AS doubt, {dialect.number(path)} AS written "
+        f"SELECT {dialect.ordered_key} AS found_key, {doubt} AS doubt, "
+        f"substr({dialect.number(path)}, 1, {dialect.most_summed_digits + 3}) AS written "
         f"FROM {dialect.source(where.index, True)} WHERE {all_of(conditions)}"
     )
     if where.index:

@@ -36,34 +36,28 @@ class Statements:
         self._served = len(where.index_order)
         self._after = _place_of(selection)
         # The index has no row of unknown place among the others. A path that it lacks may have some.
-        unindexed = [where.code(key.path) for key in selection.sort if key.path not in where.columns]
-        self.is_loose = self._doubt and unindexed and any_of([self._doubt, *map(self._is_coarse, unindexed)])
+        unindexed = [key.path for key in selection.sort if key.path not in where.columns]
+        self.is_loose = self._doubt and unindexed and any_of([self._doubt, *map(dialect.is_large, unindexed)])
 
     @property
     def starts_with_loose_rows(self) -> bool:
         return bool(self.is_loose) and not self._served
 
     def unjudged_in_index(self, after: str | None, limit: int) -> str:
-        return self._by_key(self.filter.unjudged_in_index(), after, limit, reads_values=False)
+        rows = self._rows_after(self.filter.unjudged_in_index(), after, reads_values=False)
+        return self._select([], rows, limit, is_presorted=True)
 
     def loose_rows(self, after: str | None, limit: int) -> str:
         """Those that `in_order` starts with, but in order of key, which needs no sort for each page."""
         conditions = [*self.filter.conditions(self._doubt), *self._seek([]), self.is_loose or "false"]
-        return self._by_key(conditions, after, limit, reads_values=True)
+        is_presorted = self._dialect.has_key_order and not self.filter.open_paths
+        return self._select([], self._rows_after(conditions, after, reads_values=True), limit, is_presorted)
 
     def in_order(self, last: Place | None, limit: int, edge: bytes | None = None) -> str:
         """The rows after `last`, as far as those whose first term is `edge`."""
         terms = self._all_terms()
-        # MySQL would not see that a name stands for a column of the index.
-        named = [
-            (term.sql if at < self._served else f"term{at}") + " DESC" * term.descending
-            for at, term in enumerate(terms)
-        ]
-        columns = "".join(f", {term.sql} AS term{at}" for at, term in enumerate(terms))
-        return (
-            f"SELECT {self._dialect.key}, {self._dialect.etag}{columns} {self._ordered_rows(last, edge)} "
-            f"ORDER BY {', '.join([*named, *self._key_order()])} LIMIT {limit:d}"
-        )
+        is_presorted = self._is_in_index_order() and not (terms and terms[0].descending)
+        return self._select(terms, self._ordered_rows(last, edge), limit, is_presorted)
 
     def edge(self, last: Place | None, limit: int) -> str | None:
         """Finds the first term of a page's last row, for a database that would sort all rows beyond it."""
@@ -74,6 +68,23 @@ class Statements:
             f"SELECT {first.sql} {self._ordered_rows(last, None)} "
             f"ORDER BY {first.sql}{' DESC' * first.descending} LIMIT 1 OFFSET {limit - 1:d}"
         )
+
+    def _select(self, terms: Sequence[_Term], rows: str, limit: int, is_presorted: bool) -> str:
+        dialect = self._dialect
+        keys = [sql for sql, _ in dialect.key_terms(self.filter.index)]
+        named = [f"term{at}" for at in range(len(terms))]
+        columns = [dialect.key, dialect.etag, *(f"{t.sql} AS {n}" for t, n in zip(terms, named, strict=True))]
+        if dialect.sorts_whole_rows and not is_presorted:
+            found = ", ".join([*columns, f"{keys[0]} AS key_order"])
+            rows = f"FROM (SELECT {found} {rows} {dialect.computed_once}) found"
+            columns, keys = [dialect.key, dialect.etag, *named], ["key_order"]
+        order = [name + " DESC" * term.descending for name, term in zip(named, terms, strict=True)]
+        return f"SELECT {', '.join(columns)} {rows} ORDER BY {', '.join([*order, *keys])} LIMIT {limit:d}"
+
+    def _is_in_index_order(self) -> bool:
+        """Whether the index, or else the primary key, serves every sort term, with nothing between."""
+        has_key_order = bool(self.filter.index) or self._dialect.has_key_order
+        return has_key_order and len(self._terms) == self._served == len(self.filter.open_paths)
 
     def _all_terms(self) -> list[_Term]:
         if not self.is_loose:
@@ -113,8 +124,7 @@ class Statements:
     def _start_among_ties(self, place: Place, key: list[tuple[str, str]]) -> str:
         served = zip(self._terms[: self._served], place.terms, strict=False)
         columns = [(term.sql, self._dialect.blob(code)) for term, code in served]
-        is_whole_order = len(self._terms) == self._served == len(self.filter.open_paths)
-        return self._dialect.at_least(columns + key if is_whole_order else columns)
+        return self._dialect.at_least(columns + key if self._is_in_index_order() else columns)
 
     def _beyond(self, terms: Sequence[_Term], place: Place, unless_loose: bool = False) -> str:
         blob, index = self._dialect.blob, self.filter.index
@@ -126,21 +136,12 @@ class Statements:
             cases.insert(self._served, f"WHEN {self.is_loose} THEN true")
         return f"CASE {' '.join(cases)} ELSE {'true' if place.key is None else 'false'} END"
 
-    def _by_key(self, conditions: list[str], after: str | None, limit: int, reads_values: bool) -> str:
+    def _rows_after(self, conditions: list[str], after: str | None, reads_values: bool) -> str:
         dialect, index = self._dialect, self.filter.index
         if after is not None:
             seek = dialect.at_least(dialect.key_terms(index, after)[:1])
             conditions = [seek, *conditions, self._beyond([], Place([], after))]
-        return (
-            f"SELECT {dialect.key}, {dialect.etag} FROM {dialect.source(index, reads_values)} "
-            f"WHERE {all_of(conditions)} ORDER BY {', '.join(self._key_order())} LIMIT {limit:d}"
-        )
-
-    def _key_order(self) -> list[str]:
-        return [sql for sql, _ in self._dialect.key_terms(self.filter.index)]
-
-    def _is_coarse(self, code: str) -> str:
-        return f"{code} >= {self._dialect.blob(codes.ARRAY)} OR length({code}) >= {codes.CODE_BYTES}"
+        return f"FROM {dialect.source(index, reads_values)} WHERE {all_of(conditions)}"
 
 
 def _place_of(selection: Selection) -> Place | None:

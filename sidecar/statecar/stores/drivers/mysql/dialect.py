@@ -13,13 +13,15 @@ class MySqlDialect(JsonTextDialect):
     key, etag, live = "id", "eTag", LIVE
     is_binary, value_text = "isbinary", "CAST(value AS BINARY)"
     base64_start = f"substr({value_text}, 2, 1)"
-    sorts_incrementally = False
+    is_readable = "NOT isbinary"
+    computed_once = f"LIMIT {2**63 - 1}"
+    sorts_incrementally, sorts_whole_rows = False, True
 
     def __init__(self, layout: Layout) -> None:
         self.table = layout.table
         self.keeps_spelling = not layout.parses_json
         self.is_json = "true" if layout.parses_json else "JSON_VALID(value)"
-        self._has_exact_keys = layout.has_exact_keys
+        self.has_key_order = layout.has_exact_keys
         self.ordered_key = "id" if layout.has_exact_keys else ID_BYTES
 
     def blob(self, data: bytes) -> str:
@@ -31,7 +33,7 @@ class MySqlDialect(JsonTextDialect):
 
     def key_constant(self, key: str) -> str:
         constant = self.blob(key.encode())
-        return f"_utf8mb4 {constant}" if self._has_exact_keys else constant
+        return f"_utf8mb4 {constant}" if self.has_key_order else constant
 
     def concat(self, *parts: str) -> str:
         return f"CONCAT({', '.join(parts)})"
@@ -51,8 +53,8 @@ class MySqlDialect(JsonTextDialect):
     def json_at(self, location: str, value: str = "value") -> str:
         return self.as_bytes(f"JSON_EXTRACT({value}, {location})")
 
-    def string_at(self, location: str) -> str:
-        return self.as_bytes(f"JSON_UNQUOTE(JSON_EXTRACT(value, {location}))")
+    def unquoted(self, json: str) -> str:
+        return self.as_bytes(f"JSON_UNQUOTE(CONVERT({json} USING utf8mb4))")
 
     def is_odd_number(self, json: str) -> str:
         start = f"CONVERT(LEFT({json}, {MOST_NUMBER_CHARACTERS + 1}) USING latin1)"
@@ -71,7 +73,7 @@ class MySqlDialect(JsonTextDialect):
 
     def keys_between(self, start: str, end: str | None) -> list[str]:
         conditions = super().keys_between(start, end)
-        if not self._has_exact_keys and end is not None:
+        if not self.has_key_order and end is not None:
             # Lets the primary key skip other apps. An emoji right after a pattern's start could be missed.
             shared = next(at for at in range(len(start), -1, -1) if end.startswith(start[:at]))
             if (stem := start[: max(shared - 1, 0)]).isascii():

@@ -17,11 +17,12 @@ from statecar.stores.query import Index
 _NOT_JSON = "'1e500'::jsonb"
 """What the parser makes of bytes that are not JSON. It makes NULL of a value with so large a number."""
 _MOST_PARSED_BYTES = 2**20
+_MAY_BE_ENCODED = r"^(\\000\\377SCV|[A-Za-z0-9+/]{38})"
+"""As `query.may_be_encoded`, on bytes in PostgreSQL's escape format."""
 
 
 class Function(NamedTuple):
     name: str
-    """Indexes hold its results, so another body needs another name."""
     arguments: str
     result: str
     body: str
@@ -51,12 +52,13 @@ class PostgresDialect(Dialect):
 
     @property
     def functions(self) -> tuple[Function, Function]:
-        table = self.table.rpartition(".")[2]
         parser = f"""DECLARE bytes bytea; document jsonb; BEGIN
             {self.bytes_to_parse}
-            IF encode(substr(bytes, 1, 38), 'escape') ~ E'^(\\\\\\\\000\\\\\\\\377SCV|[A-Za-z0-9+/]{{38}})'
-                THEN RETURN NULL; END IF;
-            IF length(bytes) = 0 OR get_byte(bytes, 0) > 123 THEN RETURN {_NOT_JSON}; END IF;
+            IF substr(bytes, 1, 1) <> '{{' THEN
+                IF encode(substr(bytes, 1, 38), 'escape') ~ {self.text(_MAY_BE_ENCODED)}
+                    THEN RETURN NULL; END IF;
+                IF substr(bytes, 1, 1) > '{{' THEN RETURN {_NOT_JSON}; END IF;
+            END IF;
             IF length(bytes) > {_MOST_PARSED_BYTES} THEN RETURN NULL; END IF;
             BEGIN
                 document := convert_from(bytes, 'UTF8')::jsonb;
@@ -74,8 +76,8 @@ class PostgresDialect(Dialect):
             RETURN {self._code_of("part")};
         END"""
         return (
-            Function(f"{self.schema}.statecar_json1_{table}", self.parser_arguments, "jsonb", parser),
-            Function(f"{self.schema}.statecar_code1_{table}", "jsonb, text[]", "bytea", coder),
+            Function(self._function("json"), self.parser_arguments, "jsonb", parser),
+            Function(self._function("code"), "jsonb, text[]", "bytea", coder),
         )
 
     def blob(self, data: bytes) -> str:
@@ -103,6 +105,13 @@ class PostgresDialect(Dialect):
         part = self._follow(self._document(), path)
         return f"CASE WHEN jsonb_typeof({part}) = 'number' THEN {part}::text END"
 
+    def is_large(self, path: str) -> str:
+        part = self._follow(self._document(), path)
+        return (
+            f"CASE jsonb_typeof({part}) WHEN 'array' THEN true WHEN 'object' THEN true "
+            f"WHEN 'string' THEN octet_length({part} #>> '{{}}') >= {codes.CODE_BYTES - 1} END"
+        )
+
     def is_own_key(self, root: str) -> str:
         starts = f"left(key, {len(root)}) = {self.text(root)}"
         return f"({starts} AND strpos(substr(key, {len(root) + 1}), '||') = 0)"
@@ -113,9 +122,8 @@ class PostgresDialect(Dialect):
         return f"statecar_{index.name}_{table[-37:].decode(errors='ignore')}"
 
     def index_columns(self, index: Index) -> list[str]:
-        parser, coder = self.functions
         return [
-            f"{coder.name}({parser.name}({self.parsed_columns}), "
+            f"{self._function('code')}({self._function('json')}({self.parsed_columns}), "
             f"ARRAY[{', '.join(map(self.text, steps_of(path)))}]::text[])"
             for path in index.paths
         ]
@@ -135,6 +143,10 @@ class PostgresDialect(Dialect):
         """An index holds only the start of a key, as a whole one can fill an entry."""
         start = _cut_to_bytes("key"), self.blob(key.encode()[: codes.CODE_BYTES])
         return [*([start] if index else []), *super().key_terms(index, key)]
+
+    def _function(self, kind: str) -> str:
+        """Indexes hold its results, so another body needs another number."""
+        return f"{self.schema}.statecar_{kind}1_{self.table.rpartition('.')[2]}"
 
     def _follow(self, document: str, path: str) -> str:
         for step in steps_of(path):
@@ -189,16 +201,17 @@ class V1Dialect(PostgresDialect):
             f"ELSE {_is_beyond_the_sidecar('value')} END"
         )
 
-    def may_hold(self, path: str, strings: Sequence[str]) -> str:
-        parent, _, name = path.rpartition(".")
-        found = f"{self._follow('value', path)} #>> '{{}}'"
-        if name and not is_array_index(name) and not path.startswith("."):  # a third faster
-            found = f"{self._follow('value', parent)} ->> {self.text(name)}"
+    def may_hold(self, path: str, strings: Sequence[str]) -> list[str]:
+        """Two tests, as the planner runs the simplest first. The first is about as fast as Dapr's own."""
+        if not path or any(map(is_array_index, steps := steps_of(path))):
+            found = f"{self._follow('value', path)} #>> '{{}}'"
+        else:
+            found = " -> ".join(["value", *map(self.text, steps[:-1])]) + f" ->> {self.text(steps[-1])}"
         in_bytes = self._bytes_may_hold("decode(value #>> '{}', 'base64')", strings)
-        return (
-            f"CASE WHEN NOT isbinary THEN {found} IN ({', '.join(map(self.text, strings))}) "
-            f"WHEN {_is_base64('value')} THEN {in_bytes} ELSE true END"
-        )
+        return [
+            f"(isbinary OR {found} IN ({', '.join(map(self.text, strings))}))",
+            f"CASE WHEN isbinary AND {_is_base64('value')} THEN {in_bytes} ELSE true END",
+        ]
 
     def _document(self) -> str:
         return "CASE WHEN NOT isbinary THEN value END"
@@ -212,14 +225,14 @@ class V2Dialect(PostgresDialect):
     def source(self, index: Index | None, reads_values: bool) -> str:
         if not reads_values:
             return f"{self.table} t"
-        parsed = f"{self.functions[0].name}(value)" if self.has_functions else "NULL::jsonb"
+        parsed = f"{self._function('json')}(value)" if self.has_functions else "NULL::jsonb"
         return f"{self.table} t, LATERAL (SELECT {parsed} AS document OFFSET 0) parsed"
 
     def doubt(self, paths: Sequence[str]) -> str:
         return "(document IS NULL)"
 
-    def may_hold(self, path: str, strings: Sequence[str]) -> str:
-        return self._bytes_may_hold("value", strings)
+    def may_hold(self, path: str, strings: Sequence[str]) -> list[str]:
+        return [self._bytes_may_hold("value", strings)]
 
     def _document(self) -> str:
         return f"nullif(document, {_NOT_JSON})"

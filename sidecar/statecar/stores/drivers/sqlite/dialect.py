@@ -14,6 +14,7 @@ class SqliteDialect(JsonTextDialect):
     etag, live = "etag", LIVE
     is_binary, base64_start, value_text = "is_binary", "substr(value, 1, 1)", "value"
     is_json = "(typeof(value) = 'text' AND json_valid(value))"
+    is_readable = f"NOT is_binary AND {is_json}"
     computed_once = "LIMIT -1 OFFSET 0"
     most_summed_digits = 18
 
@@ -30,11 +31,9 @@ class SqliteDialect(JsonTextDialect):
         """With the affinity that CAST gives it, an index could not seek a tuple that ends in it."""
         return f"+{self.text(key)}"
 
-    def using_location(self, location: str, make: Callable[[str], str]) -> str:
-        """Before version 3.46, the parser has room for only about thirty nested calls."""
-        if "CASE" not in location:
-            return make(location)
-        return f"(SELECT {make('location')} FROM (SELECT {location} AS location))"
+    def with_json(self, path: str, make: Callable[[str], str]) -> str:
+        """A name spares SQLite the work at each use, and its parser has room for little nesting."""
+        return f"(SELECT {make('part')} FROM (SELECT {super().with_json(path, str)} AS part))"
 
     def concat(self, *parts: str) -> str:
         return f"({' || '.join(parts)})"
@@ -55,8 +54,8 @@ class SqliteDialect(JsonTextDialect):
     def json_at(self, location: str, value: str = "value") -> str:
         return f"({value} -> {location})"
 
-    def string_at(self, location: str) -> str:
-        return f"(value ->> {location})"
+    def unquoted(self, json: str) -> str:
+        return f"({json} ->> '$')"
 
     def is_odd_number(self, json: str) -> str:
         return (
@@ -67,9 +66,9 @@ class SqliteDialect(JsonTextDialect):
     def is_beyond_the_sidecar(self) -> str:
         """Each level adds two characters or more to a path, and a number of over 308 digits is infinite."""
         brackets = "length(value) - length(replace(replace(value, '[', ''), '{', ''))"
-        exponents = "replace(replace(lower(value), 'e-', 'e'), 'e+', 'e')"
+        exponents = " OR ".join(f"value GLOB '*{letter}[-+0-9]{'[0-9]' * 17}*'" for letter in "eE")
         return (
-            f"({exponents} GLOB '*e{'[0-9]' * 18}*' OR (length(value) > 256 "
+            f"({exponents} OR (length(value) > 256 "
             f"AND (length(value) > 4000 OR {brackets} > 128) AND EXISTS (SELECT 1 "
             "FROM (SELECT value AS whole), json_tree(whole) part WHERE length(part.fullkey) > 256 "
             "OR (part.type IN ('integer', 'real') AND part.atom NOT BETWEEN -1e308 AND 1e308))))"

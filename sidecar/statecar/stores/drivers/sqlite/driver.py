@@ -77,7 +77,7 @@ class SqliteDriver(SelectingDriver[SqliteSettings]):
     keeps_etags = True
 
     def __init__(self, settings: SqliteSettings) -> None:
-        super().__init__(settings)
+        super().__init__(settings, most_at_once=1)
         self.call_timeout = settings.timeout
         self._purge = Interval(settings.cleanup_interval)
         self._subscribers = Subscribers()
@@ -177,14 +177,14 @@ class SqliteDriver(SelectingDriver[SqliteSettings]):
         return await self._in_turns(IndexTable(self.dialect, index).drop_some)
 
     async def _in_turns(self, work: Callable[[Table], IndexStep]) -> IndexStep:
-        """It rests as long as it works: other processes poll for the lock, and must find it free."""
+        """It rests more than it works: other processes poll for the lock, and must find it free."""
         keys, ends = 0, time.monotonic() + _INDEX_STEP_SECONDS
         while (started := time.monotonic()) < ends:
             step = await self._writer.run(work)
             keys += step.keys
             if step.cursor is None:
                 return IndexStep(None, keys)
-            await asyncio.sleep(time.monotonic() - started)
+            await asyncio.sleep(3 * (time.monotonic() - started))
         return IndexStep("unfinished", keys)  # the file holds how far it has come
 
     async def _write(self, writes: Sequence[Write]) -> str:

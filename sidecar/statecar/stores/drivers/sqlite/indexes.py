@@ -11,13 +11,13 @@ from statecar.stores.drivers.sqlite.dialect import SqliteDialect
 from statecar.stores.drivers.sqlite.table import Table
 from statecar.stores.query import Index, IndexStep
 
-_STEP_ROWS = 1000
+_STEP_ROWS = 500
 _TRIGGERS = ("insert", "update", "delete")
 _COMPLETE = "complete"
 
 
 class IndexTable:
-    """How far it is filled is a row of the metadata table: `complete`, or `from` and the next key."""
+    """How far it is filled is the one row of a second table: `complete`, or `from` and the next key."""
 
     def __init__(self, dialect: SqliteDialect, index: Index) -> None:
         self._dialect, self._index = dialect, index
@@ -47,7 +47,7 @@ class IndexTable:
         name = self._name
         with table.transaction():
             self._drop_triggers(table)
-            table.fetch(f"DELETE FROM {table.metadata} WHERE key = ?", name)
+            table.fetch(f"DROP TABLE IF EXISTS {name}_progress")
             if table.has_all([name]) and (
                 deleted := table.fetch(
                     f"DELETE FROM {name} WHERE entry_key IN "
@@ -59,18 +59,21 @@ class IndexTable:
         return IndexStep(None)
 
     def _progress(self, table: Table) -> str | None:
-        parts = [self._name, *(f"{self._name}_{part}" for part in ("order", *_TRIGGERS))]
-        rows = table.fetch(f"SELECT value FROM {table.metadata} WHERE key = ?", self._name)
-        return rows[0][0] if rows and table.has_all(parts) else None
+        name = self._name
+        if not table.has_all([name, *(f"{name}_{part}" for part in ("progress", "order", *_TRIGGERS))]):
+            return None
+        return next((progress for (progress,) in table.fetch(f"SELECT * FROM {name}_progress")), None)
 
     def _record(self, table: Table, progress: str) -> None:
-        table.fetch(f"INSERT OR REPLACE INTO {table.metadata} VALUES (?, ?)", self._name, progress)
+        table.fetch(f"DELETE FROM {self._name}_progress")
+        table.fetch(f"INSERT INTO {self._name}_progress VALUES (?)", progress)
 
     def _create(self, table: Table) -> str:
         name, columns = self._name, ", ".join(self._dialect.index_columns(self._index))
         self._drop_triggers(table)
         table.fetch(f"DROP TABLE IF EXISTS {name}")
         table.fetch(f"CREATE TABLE {name} (entry_key TEXT PRIMARY KEY, {columns}) WITHOUT ROWID")
+        table.fetch(f"CREATE TABLE IF NOT EXISTS {name}_progress (progress TEXT)")
         table.fetch(f"CREATE INDEX {name}_order ON {name} ({columns}, entry_key)")
         # The row that INSERT OR REPLACE removes fires no trigger.
         add = f"DELETE FROM {name} WHERE entry_key = NEW.key; {self._insert('key = NEW.key')};"
@@ -87,9 +90,10 @@ class IndexTable:
 
     def _insert(self, keys: str, on_conflict: str = "") -> str:
         dialect, paths = self._dialect, self._index.paths
-        doubt, unknown = dialect.doubt(paths), dialect.blob(UNKNOWN)
-        codes = ", ".join(f"CASE WHEN {doubt} THEN {unknown} ELSE {dialect.code(path)} END" for path in paths)
+        unknown = dialect.blob(UNKNOWN)
+        codes = ", ".join(f"CASE WHEN doubt THEN {unknown} ELSE {dialect.code(path)} END" for path in paths)
         return (
-            f"INSERT {on_conflict} INTO {self._name} SELECT key, {codes} FROM {dialect.table} "
-            f"WHERE {keys} AND {dialect.is_own_key(self._index.root)}"
+            f"INSERT {on_conflict} INTO {self._name} SELECT key, {codes} FROM ("
+            f"SELECT key, value, is_binary, {dialect.doubt(paths)} AS doubt FROM {dialect.table} "
+            f"WHERE {keys} AND {dialect.is_own_key(self._index.root)} {dialect.computed_once})"
         )

@@ -30,7 +30,7 @@ class Table:
             isolation_level=None,
             cached_statements=kept_statements,
         )
-        self.metadata = f'"{settings.metadata_table}"'
+        self._metadata = f'"{settings.metadata_table}"'
         # Anything less can lose an acknowledged write when the power fails.
         for pragma in ("synchronous = FULL", *settings.database.pragmas):
             self._db.execute(f"PRAGMA {pragma}")
@@ -42,7 +42,7 @@ class Table:
 
     def prepare(self) -> None:
         self._db.execute(f"PRAGMA journal_mode = {'DELETE' if self._settings.disable_wal else 'WAL'}")
-        metadata = self.metadata
+        metadata = self._metadata
         with self.transaction():
             # Dapr inserts by position: keep these columns, in this order.
             self._db.execute(
@@ -106,9 +106,9 @@ class Table:
         """Only a commit is sure to reach the disk."""
         with self.transaction():
             self._db.execute(
-                f"INSERT OR REPLACE INTO {self.metadata} VALUES ('statecar-probe', zeroblob(?))", (size,)
+                f"INSERT OR REPLACE INTO {self._metadata} VALUES ('statecar-probe', zeroblob(?))", (size,)
             )
-        self._db.execute(f"DELETE FROM {self.metadata} WHERE key = 'statecar-probe'")
+        self._db.execute(f"DELETE FROM {self._metadata} WHERE key = 'statecar-probe'")
 
     def require_own_file(self) -> None:
         """SQLite would go on writing to a file that has been deleted, and lose it all on closing."""
