@@ -39,7 +39,7 @@ class Warnings:
 
     def on_pod(self, namespace: str, pod: Manifest) -> list[str]:
         name = configuration_name(pod) if injected_app_id(pod) else None
-        problem = self.configuration_problem(namespace, name, enforced=True)
+        problem = self.configuration_problem(namespace, name, enforced=True, behind_dapr=is_behind_dapr(pod))
         if not is_behind_dapr(pod):
             return [problem.message] if problem else []
         warnings = [f"Statecar's own ports will refuse calls: {problem.message}"] if problem else []
@@ -50,7 +50,9 @@ class Warnings:
             )
         return warnings
 
-    def configuration_problem(self, namespace: str, name: str | None, *, enforced: bool) -> Problem | None:
+    def configuration_problem(
+        self, namespace: str, name: str | None, *, enforced: bool, behind_dapr: bool
+    ) -> Problem | None:
         if not name:
             return None
         if not enforced:
@@ -60,7 +62,7 @@ class Warnings:
             message = f"the Configuration {name} is missing: apply it in namespace {namespace}"
             return Problem("MissingConfiguration", message)
         try:
-            parse_configuration(spec)
+            parse_configuration(spec, behind_dapr=behind_dapr)
         except Misconfigured as error:
             return Problem(error.cause, f"the Configuration {name}: {error}")
         return None

@@ -151,7 +151,10 @@ def _pod_report(sidecar: Sidecar, warnings: Warnings) -> PodReport:
         )
     caller = sidecar.caller
     problem = warnings.configuration_problem(
-        caller.namespace, caller.configuration, enforced=sidecar.enforces_configuration
+        caller.namespace,
+        caller.configuration,
+        enforced=sidecar.enforces_configuration,
+        behind_dapr=caller.behind_dapr,
     )
     return PodReport(caller.namespace, caller.pod, caller.app_id, stores, problem)
 

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from statecar_operator.config import Config
-from statecar_operator.injection.pod import configuration_name, injected_app_id
+from statecar_operator.injection.pod import configuration_name, injected_app_id, is_behind_dapr
 from statecar_operator.kube.client import Kube, path
 from statecar_operator.names import AUDIENCE, INJECTED_LABEL
 
@@ -23,6 +23,7 @@ class Caller:
     uid: str
     app_id: str
     configuration: str | None
+    behind_dapr: bool = False
 
 
 class Callers:
@@ -45,7 +46,7 @@ class Callers:
             raise Refused("the token's pod has no injected sidecar")
         if pod["metadata"].get("labels", {}).get(INJECTED_LABEL) != "true":
             raise Refused(f"put the label {INJECTED_LABEL}=true back on this pod")
-        return Caller(namespace, name, uid, app_id, configuration_name(pod))
+        return Caller(namespace, name, uid, app_id, configuration_name(pod), is_behind_dapr(pod))
 
     async def replica(self, token: str) -> None:
         async with self._turn:

@@ -189,7 +189,7 @@ async def test_behind_daprd_middleware_closes_the_ports_and_leaves_the_stores_se
     await pod.receive({"httpPipeline": {"handlers": [{"name": "oauth"}]}})
     assert (await pod.status(), await pod.status("/v1.0/healthz")) == (404, 204)
     assert pod.sidecar.registry.slots["s"].serving
-    await pod.receive({})
+    await pod.receive({"features": [{"name": "HotReload", "enabled": False}]})  # that is daprd's
     assert await pod.status() == 204
     await pod.sidecar.registry.close()
 

@@ -118,8 +118,8 @@ class _Spec(_Exact):
     workflow: Any = None
 
 
-def parse_configuration(spec: Mapping[str, Any]) -> Configuration:
-    """Raises `Misconfigured`."""
+def parse_configuration(spec: Mapping[str, Any], *, behind_dapr: bool = False) -> Configuration:
+    """Raises `Misconfigured`. Behind daprd, `features` are daprd's own."""
     try:
         written = msgspec.convert(spec, _Spec, strict=False)
     except msgspec.ValidationError as error:
@@ -129,7 +129,7 @@ def parse_configuration(spec: Mapping[str, Any]) -> Configuration:
             "spec.httpPipeline is not supported, and its middleware could not check any call: "
             "remove it, or keep this app on daprd"
         )
-    for feature in written.features or ():
+    for feature in () if behind_dapr else written.features or ():
         if feature.name in _ALWAYS_ON and not feature.enabled:
             raise _invalid(
                 f"spec.features cannot turn off {feature.name}, as Statecar always "

@@ -114,7 +114,7 @@ def _check_configuration(manifest: Manifest, beside_dapr: bool) -> Iterator[Find
         warnings = parse_configuration(spec).warnings
     except Misconfigured as error:
         if beside_dapr and _only_daprd_can_apply(spec):
-            yield Finding("note", f"behind daprd it closes Statecar's own ports; alone, {error}")
+            yield Finding("note", f"it works only behind daprd; with Statecar alone, {error}")
         else:
             yield Finding("error", str(error))
     else:
@@ -125,7 +125,7 @@ def _only_daprd_can_apply(spec: Any) -> bool:
     if not isinstance(spec, Mapping):
         return False
     try:
-        parse_configuration({**spec, "httpPipeline": None, "features": None})
+        parse_configuration({**spec, "httpPipeline": None}, behind_dapr=True)
     except Misconfigured:
         return False
     return True

@@ -91,7 +91,7 @@ class Policy:
         try:
             if named.spec is None:
                 raise Misconfigured("it is not in this namespace: apply it, or remove the config annotation")
-            configuration = parse_configuration(named.spec)
+            configuration = parse_configuration(named.spec, behind_dapr=bool(self._config.pluggable_socket))
         except Misconfigured as error:
             if self._config.pluggable_socket and named.spec is not None:
                 self._leave_to_daprd(f"only daprd can apply {title}, so call through daprd: {error}")
