@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import json
 import uuid
 
@@ -9,7 +10,7 @@ import asyncpg
 import pytest
 
 from statecar.errors import Misconfigured
-from statecar.stores.drivers.postgresql.session import PostgresSession
+from statecar.stores.drivers.postgresql.driver import PostgresDriver
 from statecar.stores.query import KeyRange
 from statecar.testing.harness import Harness, eventually, open_client
 from tests.stores.servers.postgresql import PgBouncer, PostgresServer
@@ -59,15 +60,20 @@ def rows_read(monkeypatch):
         return own * plan["Actual Loops"] + sum(map(scanned, plan.get("Plans", ())))
 
     async def count(_client, call):
-        fetch_once, counts = PostgresSession.fetch_once, []
+        statements, counts = PostgresDriver.statements, []
 
-        async def explaining(session, query):
-            ((plan,),) = await fetch_once(session, f"EXPLAIN (ANALYZE, FORMAT JSON) {query}")
-            counts.append(scanned(json.loads(plan)[0]["Plan"]))
-            return await fetch_once(session, query)
+        @contextlib.asynccontextmanager
+        async def explaining(*arguments):
+            async def fetch(statement, hint):
+                ((plan,),) = await real_fetch(f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}", hint)
+                counts.append(scanned(json.loads(plan)[0]["Plan"]))
+                return await real_fetch(statement, hint)
+
+            async with statements(*arguments) as real_fetch:
+                yield fetch
 
         with monkeypatch.context() as patch:
-            patch.setattr(PostgresSession, "fetch_once", explaining)
+            patch.setattr(PostgresDriver, "statements", explaining)
             return await call(), sum(counts)
 
     return count

@@ -8,7 +8,7 @@ from statecar.stores._shared.sql_dialect import Dialect, all_of, any_of
 from statecar.stores.query import AllOf, Among, AnyOf, Compare, Filter, Index, Selection, SortKey
 
 # Past these, a statement could be over a limit of the database's parser.
-_MOST_DEPTH, _MOST_PATH_CHARACTERS, _MOST_VALUES, _MOST_SIZE = 4, 600, 20_000, 500_000
+_MOST_DEPTH, _MOST_PATH_CHARACTERS, _MOST_VALUES, _MOST_CODE_BYTES = 4, 600, 20_000, 500_000
 _MOST_QUICK_STRINGS = 16
 
 
@@ -125,8 +125,7 @@ def can_translate(dialect: Dialect, selection: Selection, other_paths: Sequence[
         and len("....".join(set(paths))) <= _MOST_PATH_CHARACTERS
         and _depth(selection.filter) <= _MOST_DEPTH
         and sum(len(leaf.values) for leaf in leaves if isinstance(leaf, Among)) <= _MOST_VALUES
-        and sum(map(len, _constants(selection.filter))) + sum(len(dialect.code(path)) for path in paths)
-        <= _MOST_SIZE
+        and sum(map(len, _constants(selection.filter))) <= _MOST_CODE_BYTES
     )
 
 

@@ -9,10 +9,10 @@ import contextlib
 import enum
 import functools
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from decimal import MAX_PREC, Context, Decimal
-from typing import Any, Generic, Protocol
+from typing import Any, Generic
 
 import msgspec
 
@@ -30,8 +30,14 @@ _SPARE_ROWS = 200
 _MOST_LOOSE_IN_TOTALS = 1000
 
 
-class Fetch(Protocol):
-    async def __call__(self, statement: str, in_key_order: bool = False) -> Sequence[Sequence[Any]]: ...
+class Hint(enum.Enum):
+    """What a driver may want to know of a statement."""
+
+    IN_KEY_ORDER = enum.auto()
+    SELDOM_FINDS = enum.auto()
+
+
+Fetch = Callable[[str, Hint | None], Awaitable[Sequence[Sequence[Any]]]]
 
 
 class _Stage(enum.Enum):
@@ -69,7 +75,7 @@ class SelectingDriver(Driver[SettingsT], Generic[SettingsT]):
 
     async def scan_range(self, keys: KeyRange, limit: int, strong: bool) -> KeyPage:
         async with self.statements(None, strong) as fetch:
-            rows = await fetch(self.dialect.key_range(keys, limit), in_key_order=True)
+            rows = await fetch(self.dialect.key_range(keys, limit), Hint.IN_KEY_ORDER)
         return KeyPage([key for key, live in rows if live], rows[-1][0] if len(rows) == limit else None)
 
     async def select(self, selection: Selection, cursor: str | None) -> Candidates | None:
@@ -93,7 +99,7 @@ class SelectingDriver(Driver[SettingsT], Generic[SettingsT]):
         if not (where := SqlFilter(self.dialect, selection)).is_exact:
             return None
         async with self._using(where.index, selection.strong) as fetch:
-            return _add_up(await fetch(_totals_statement(self.dialect, where, path)))
+            return _add_up(await fetch(_totals_statement(self.dialect, where, path), None))
 
     async def _can_select(self, selection: Selection, other_paths: Sequence[str]) -> bool:
         return await self.can_judge() and can_translate(self.dialect, selection, other_paths)
@@ -131,7 +137,8 @@ async def _find(fetch: Fetch, statements: Statements, state: _Cursor, selection:
     if state.stage is not _Stage.IN_ORDER:
         is_loose = state.stage is _Stage.LOOSE_ROWS
         statement = statements.loose_rows if is_loose else statements.unjudged_in_index
-        rows = await fetch(statement(state.last.key if state.last else None, _MOST_ROWS), in_key_order=True)
+        hint = Hint.IN_KEY_ORDER if is_loose else Hint.SELDOM_FINDS
+        rows = await fetch(statement(state.last.key if state.last else None, _MOST_ROWS), hint)
         state.unread += [(key, None) for key, _ in rows]
         if len(rows) == _MOST_ROWS:
             state.last = Place([], rows[-1][0])
@@ -139,9 +146,11 @@ async def _find(fetch: Fetch, statements: Statements, state: _Cursor, selection:
         state.enter(_Stage.IN_ORDER, Place([SURE], None) if is_loose else None)
 
     limit += _SPARE_ROWS if statements.starts_with_loose_rows else 0
-    edges = await fetch(finder) if (finder := statements.edge(state.last, limit)) else []
+    edges = await fetch(finder, None) if (finder := statements.edge(state.last, limit)) else []
     edge = bytes(edges[0][0]) if edges else None
-    rows = await fetch(statements.in_order(state.last, limit, edge), in_key_order=not selection.sort)
+    rows = await fetch(
+        statements.in_order(state.last, limit, edge), None if selection.sort else Hint.IN_KEY_ORDER
+    )
     if len(rows) < limit and edge is None:
         state.enter(_Stage.DONE)
     elif statements.starts_with_loose_rows and rows[-1][2] == LOOSE:

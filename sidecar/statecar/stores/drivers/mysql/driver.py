@@ -4,7 +4,7 @@ from typing import Any
 
 from statecar.errors import Misconfigured
 from statecar.stores._shared.sql import SqlDriver
-from statecar.stores._shared.sql_select import Fetch
+from statecar.stores._shared.sql_select import Fetch, Hint
 from statecar.stores.drivers.mysql import replicas
 from statecar.stores.drivers.mysql.connect import connect
 from statecar.stores.drivers.mysql.dialect import MySqlDialect
@@ -58,7 +58,7 @@ class MySqlDriver(SqlDriver[MySqlSettings, MySqlSession]):
 
     @contextlib.asynccontextmanager
     async def statements(self, index: Index | None, strong: bool) -> AsyncIterator[Fetch]:
-        async def fetch(statement: str, in_key_order: bool = False) -> list[Any]:
+        async def fetch(statement: str, _hint: Hint | None) -> list[Any]:
             return await session.fetch(statement)
 
         async with self.pool.session() as session:

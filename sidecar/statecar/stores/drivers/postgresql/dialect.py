@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from statecar.stores._shared import sql_codes as codes
 from statecar.stores._shared.sql_dialect import NOT_JSON_IN_BASE64, Dialect, any_of, is_array_index, steps_of
+from statecar.stores._shared.sql_session import like_prefix
 from statecar.stores.drivers.postgresql.layout import Layout
 from statecar.stores.query import Index
 
@@ -135,8 +136,11 @@ class PostgresDialect(Dialect):
     def rows_of(self, root: str, prefix: str, index: Index | None) -> list[str]:
         if "\0" in prefix:
             return ["false"]
-        if index is None:
-            return super().rows_of(root, prefix, index)
+        if index is None:  # one test of each row, where a range would make two
+            return [
+                f"{self.ordered_key} LIKE {self.text(like_prefix(prefix))} ESCAPE '!'",
+                self.is_own_key(root),
+            ]
         return [self.index_rows(index), f"left(key, {len(prefix)}) = {self.text(prefix)}"]
 
     def key_terms(self, index: Index | None, key: str = "") -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ from typing import Any, Self
 from statecar.errors import Conflict, IllegalKey, Misconfigured, OutcomeUnknown, StateError, Unavailable
 from statecar.stores._shared.coalesce import BatchRefused, Coalescer
 from statecar.stores._shared.sql import SqlDriver, apply_together
-from statecar.stores._shared.sql_select import Fetch
+from statecar.stores._shared.sql_select import Fetch, Hint
 from statecar.stores.base import KeyPage, Write
 from statecar.stores.drivers.postgresql import notifications, schema
 from statecar.stores.drivers.postgresql.connect import connect
@@ -105,23 +105,24 @@ class PostgresDriver(SqlDriver[V1Settings | V2Settings, PostgresSession]):
     async def statements(self, index: Index | None, strong: bool) -> AsyncIterator[Fetch]:
         """With no statistics on codes, the planner must be told to follow an index and not to sort."""
 
-        async def fetch(statement: str, in_key_order: bool = False) -> Sequence[Any]:
-            if in_key_order and not index:
+        async def fetch(statement: str, hint: Hint | None) -> Sequence[Any]:
+            follows_keys = hint is Hint.IN_KEY_ORDER and not index
+            if follows_keys:
                 self._want_key_order()
-                await session.execute("SET LOCAL enable_sort = off")
-            rows = await session.fetch_once(statement)
-            if in_key_order and not index:
-                await session.execute("SET LOCAL enable_sort = on")
-            return rows
+            if not (index and session.connection.is_in_transaction()):
+                setup = f"SET LOCAL enable_sort = {'off' if follows_keys or index else 'on'};"
+                if index:
+                    name = self.dialect.text(f"{self.dialect.schema}.{self.dialect.index_name(index)}")
+                    setup += "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;"
+                    setup += f"SELECT {name}::regclass;"  # which raises if the index is gone
+                # Sent along, it takes no round trip of its own to learn that there are no rows.
+                setup += statement if hint is Hint.SELDOM_FINDS else ""
+                if await session.begin_reading(strong, setup) == "SELECT 0":
+                    return []
+            return await session.fetch_once(statement)
 
-        setup = ""
-        if index:
-            name = self.dialect.text(f"{self.dialect.schema}.{self.dialect.index_name(index)}")
-            setup = "".join(f"SET LOCAL enable_{way} = off;" for way in ("seqscan", "bitmapscan", "sort"))
-            setup += f"SELECT {name}::regclass"  # which raises if the index is gone
         try:
             async with self.pool.session() as session:
-                await session.begin_reading(strong, setup)
                 yield fetch
                 await session.execute("COMMIT")
         except Misconfigured:

@@ -95,11 +95,17 @@ class PostgresSession(Session):
         ((pid,),) = await self.fetch("SELECT pg_backend_pid()")
         return bool(pid != self.connection.get_server_pid())
 
-    async def begin_reading(self, strong: bool, setup: str) -> None:
-        await self.execute(f"BEGIN; SET LOCAL jit = off; {setup}")
+    async def begin_reading(self, strong: bool, setup: str) -> str:
+        """Begins a transaction, unless one is open. Gives the status of the setup's last statement."""
+        begin = "" if self.connection.is_in_transaction() else "BEGIN; SET LOCAL jit = off;"
+        try:
+            status = await self.connection.execute(begin + setup)
+        except _FAILURES as error:
+            raise self._translate(error) from None
         # Inside the transaction, which a pooler keeps on one server.
         if strong and (await self.fetch("SELECT pg_is_in_recovery()"))[0][0]:
             raise self._on_standby()
+        return status
 
     async def read(
         self, keys: Sequence[str], max_value_bytes: int | None, strong: bool = False

@@ -16,7 +16,7 @@ from statecar.errors import Conflict, Misconfigured, OutcomeUnknown, StoreFailur
 from statecar.stores._shared.background import BackgroundJobs
 from statecar.stores._shared.bounded_reads import COALESCED_BYTES, Result
 from statecar.stores._shared.coalesce import Coalescer
-from statecar.stores._shared.sql_select import Fetch, SelectingDriver
+from statecar.stores._shared.sql_select import Fetch, Hint, SelectingDriver
 from statecar.stores._shared.subscribers import Notify, Subscribers
 from statecar.stores.base import KeyPage, Read, Record, Write
 from statecar.stores.common import Interval, ordered_page
@@ -158,7 +158,7 @@ class SqliteDriver(SelectingDriver[SqliteSettings]):
                     IndexTable(self.dialect, index).require_complete(table)
                 return table.fetch(statement)
 
-        async def fetch(statement: str, in_key_order: bool = False) -> list[Any]:
+        async def fetch(statement: str, _hint: Hint | None) -> list[Any]:
             await self._reader.run(Table.require_own_file)  # connecting now could make another file
             return await worker.run(functools.partial(read, statement))
 
