@@ -8,6 +8,7 @@ import contextlib
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -23,7 +24,7 @@ from statecar.testing.keyspace import scope_of
 from statecar.testing.queries import NEWEST_OF_ONE_CUSTOMER, query, save_orders, until_indexes_settle
 from tests.support.processes import free_port
 from tests.support.redis_indexes import BY_CUSTOMER, BY_KEY, build, keeping, newest, order, save
-from tests.support.redis_load import open_redis
+from tests.support.redis_load import open_redis, reports
 from tests.support.redis_server import RedisServer
 from tests.support.redis_topologies import command, wait_for_replicas
 
@@ -250,6 +251,15 @@ async def test_a_dropped_index_is_not_made_again_by_a_late_write(driver, server)
         await driver.drop_index(index, None)
     await save(driver, "o0", order(5))
     assert sorted(server.client.keys()) == [b"app||o0", b"app||o1", b"app||o2"]
+
+
+async def test_a_watch_hears_of_no_index_key(driver):
+    lookalike = "app||type||id" + ORDER.removeprefix("app||")
+    async with reports(SimpleNamespace(driver=driver)) as heard:
+        await save(driver, "o0", order(5))
+        await driver.save(Write(lookalike, b"1"), b"1")
+        await eventually(lambda: asyncio.sleep(0, lookalike in heard))
+    assert set(heard) == {"app||o0", lookalike}
 
 
 def user(server, *more):

@@ -165,7 +165,11 @@ class RedisDriver(Driver[RedisSettings]):
         return await self._keeper().drop(index)
 
     async def changes(self, prefix: str, notify: tracking.Notify) -> None:
-        await tracking.report_changes(self._topology, self._dialer, prefix, notify)
+        def notify_of_state(key: str | None) -> None:
+            if key is None or not scanning.holds_an_index(key):
+                notify(key)
+
+        await tracking.report_changes(self._topology, self._dialer, prefix, notify_of_state)
 
     def _keeper(self) -> "Keeper":
         if self._indexes is None:

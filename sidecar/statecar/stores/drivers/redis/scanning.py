@@ -17,6 +17,7 @@ from statecar.stores.drivers.redis.topology import Topology
 
 INDEX_MARK = "||statecar-index-"
 """Follows the prefix in the names of the keys that hold an index."""
+_INDEX_KEY = re.compile(rf"(^|\|\|){re.escape(INDEX_MARK)}[0-9a-f]{{16}}-[a-z]+\Z")
 
 # The server process's fingerprint, and its own cursor.
 _CURSOR = re.compile(r"([0-9a-f]{12})-0-([0-9]{1,20})")
@@ -46,6 +47,10 @@ async def scan(topology: Topology, prefix: str, cursor: str | None, limit: int, 
     if not place and fingerprint(await topology.run_id(await topology.node_for("", strong))) == process:
         return KeyPage(keys, None)
     return KeyPage(keys, f"{process}-0-{place}")
+
+
+def holds_an_index(name: str) -> bool:
+    return INDEX_MARK in name and _INDEX_KEY.search(name) is not None
 
 
 def fingerprint(text: str) -> str:
@@ -101,7 +106,7 @@ async def _are_entries(node: Node, names: Sequence[str], asking: bool) -> list[b
     others: list[int] = []
     for name, version, has_data in zip(names, replies[::2], replies[1::2], strict=True):
         if is_wrong_type(version) or is_wrong_type(has_data):
-            if INDEX_MARK not in name:
+            if not holds_an_index(name):
                 others.append(len(verdicts))
             verdicts.append(False)
         else:
