@@ -19,8 +19,10 @@ from statecar.errors import (
 )
 from statecar.state.changes import Change
 from statecar.stores.base import Read
+from statecar.stores.drivers.cosmosdb import selecting
 from statecar.testing.conformance import StoreConformance
 from statecar.testing.harness import STORE, Harness, open_client
+from statecar.testing.queries import NEWEST_OF_ONE_CUSTOMER, query, save_orders
 from tests.stores.cloud import beside_dapr
 from tests.stores.cloud.checks import ContentionChecks, outcome, real_service, unique_name
 from tests.stores.cloud.entra import EntraChecks
@@ -217,6 +219,51 @@ async def test_partitions_keep_a_key_apart(emulated):
         await client.save("elsewhere", b"3")
         page = await client.driver.scan("app||", None, 10, strong=False)
         assert (page.keys, page.partitions) == (["app||elsewhere", "app||k"], {"app||elsewhere": "one"})
+
+
+async def test_a_query_reads_about_a_page(emulated):
+    async with open_client(emulated, "app", maxScanKeys="12") as client:
+        await save_orders(client, range(60))
+        first = await query(client, NEWEST_OF_ONE_CUSTOMER)
+        second = await query(client, {**NEWEST_OF_ONE_CUSTOMER, "page": {"limit": 5, "token": first.token}})
+        unsorted = await query(client, {"filter": {"EQ": {"customer": "c1"}}, "page": {"limit": 2}})
+    assert [key for key, _ in first.rows + second.rows] == [f"o{n:04}" for n in range(58, 28, -3)]
+    assert ([key for key, _ in unsorted.rows], unsorted.keys_read) == (["o0001", "o0004"], 3)
+
+
+async def test_a_query_past_ties_large_values_and_other_partitions(emulated, monkeypatch):
+    monkeypatch.setattr(selecting, "_MOST_ROWS", 3)
+    numbers = {f"k#{n}" if n % 2 else f"k{n}": n // 5 for n in range(12)}
+    async with open_client(emulated, "app") as client:
+        for key, number in numbers.items():
+            await client.save(key, json.dumps({"n": number, "note": "x" * 600_000 * (number == 1)}).encode())
+        await client.service.write(STORE, [Change("k0", b'{"n":9}', True, metadata=ONE_PARTITION)])
+        body = {"sort": [{"key": "n", "order": "DESC"}], "page": {"limit": 4}}
+        keys = []
+        for _ in range(3):
+            page = await query(client, body)
+            keys += [key for key, _ in page.rows]
+            body["page"]["token"] = page.token
+    assert (keys, page.token) == (sorted(numbers, key=lambda key: (-numbers[key], key)), None)
+
+
+async def test_a_query_on_a_path_that_the_indexing_policy_leaves_out(emulated, front, monkeypatch):
+    respond, refused = front.respond, []
+
+    async def without_the_index(request):
+        if b"ORDER BY c[" not in request.body:
+            return await respond(request)
+        refused.append(request)
+        return refusal(
+            400, message="The index path corresponding to the specified order-by item is excluded."
+        )
+
+    monkeypatch.setattr(front, "respond", without_the_index)
+    async with open_client(emulated, "app") as client:
+        await save_orders(client, range(9))
+        page = await query(client, NEWEST_OF_ONE_CUSTOMER)
+    assert refused
+    assert [key for key, _ in page.rows] == ["o0007", "o0004", "o0001"]
 
 
 async def test_a_transaction_stays_in_one_partition(emulated, documents):

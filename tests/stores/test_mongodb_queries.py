@@ -67,30 +67,44 @@ async def test_the_database_does_the_work_with_nothing_declared(shop, direct):
     assert totals["metadata"] == {"keysRead": "0"}
 
 
-async def test_an_index_reads_one_customer_and_is_rebuilt_if_dropped(shop, direct):
-    async def documents_read():
-        direct.database.command("profile", 0)
-        direct.database.system.profile.drop()
-        direct.database.command("profile", 2)
-        assert keys(await query(client, NEWEST_OF_ONE_CUSTOMER))[0] == "o1401"
-        return sum(
-            each["docsExamined"] + each["keysExamined"]
-            for each in direct.database.system.profile.find(PIPELINES)
-        )
+async def page_and_cost(client, direct, body):
+    """The cost is the index entries and documents that MongoDB's profiler counts for the pipelines."""
+    direct.database.command("profile", 0)
+    direct.database.system.profile.drop()
+    direct.database.command("profile", 2)
+    page = await query(client, body)
+    ran = direct.database.system.profile.find({"command.aggregate": direct.name})
+    return page, sum(each.get("docsExamined", 0) + each.get("keysExamined", 0) for each in ran)
 
+
+async def test_an_index_reads_one_customer_and_is_rebuilt_if_dropped(shop, direct):
     async def uses_index():
-        return 15 <= await documents_read() <= 40
+        page, cost = await page_and_cost(client, direct, NEWEST_OF_ONE_CUSTOMER)
+        assert keys(page)[0] == "o1401"
+        return 15 <= cost <= 70
 
     insert(direct, orders(1500))
     async with shop(indexes="customer,placedAt") as client:
         await until_indexes_settle(client)
         assert await uses_index()
         direct.drop_indexes()
-        assert await documents_read() >= 15
+        assert not await uses_index()
         await eventually(uses_index)
 
 
-PIPELINES = {"command.aggregate": {"$exists": True}, "docsExamined": {"$exists": True}}
+@pytest.mark.parametrize("order", ["ASC", "DESC"])
+async def test_an_index_reads_about_a_page_of_many_matches(shop, direct, monkeypatch, order):
+    monkeypatch.setattr(selecting, "_FEW_KEYS", 10)
+    insert(direct, {f"o{n:04}": {"customer": f"c{n % 2}", "placedAt": n} for n in range(1500)})
+    body = {**NEWEST_OF_ONE_CUSTOMER, "sort": [{"key": "placedAt", "order": order}], "page": {"limit": 5}}
+    expected = sorted((f"o{n:04}" for n in range(1, 1500, 2)), reverse=order == "DESC")
+    async with shop(indexes="customer,placedAt") as client:
+        await until_indexes_settle(client)
+        for start in (0, 5, 10):
+            page, cost = await page_and_cost(client, direct, body)
+            assert keys(page) == expected[start : start + 5]
+            assert 5 <= cost <= 100
+            body["page"]["token"] = page.token
 
 
 async def test_an_index_refuses_no_writer(shop, direct):
@@ -98,14 +112,16 @@ async def test_an_index_refuses_no_writer(shop, direct):
     insert(direct, {"before": awkward})
     async with shop(indexes="customer,placedAt; customer; list.0; $a") as client:
         await until_indexes_settle(client)
-        assert len(direct.index_information()) == 6
+        assert len(direct.index_information()) == 9
         insert(direct, {"after": awkward})
         del awkward["$a"]
         await client.save("own", json.dumps(awkward).encode())
         assert keys(await query(client, NEWEST_OF_ONE_CUSTOMER)) == []
 
 
-async def test_what_other_writers_stored_is_judged_as_it_reads(shop, direct):
+async def test_what_other_writers_stored_is_judged_as_it_reads(shop, direct, monkeypatch):
+    monkeypatch.setattr(selecting, "_FEW_KEYS", 1)
+    monkeypatch.setattr(selecting, "_MOST_ROWS", 1)
     day = datetime.datetime(2020, 1, 2, tzinfo=datetime.UTC)
     values = {"date": day, "nan": float("nan"), "double": 2.0**62, "long": bson.Int64(2**62 + 1), "text": "3"}
     insert(direct, {key: {"v": value} for key, value in values.items()})
@@ -133,12 +149,12 @@ async def test_what_other_writers_stored_is_judged_as_it_reads(shop, direct):
 
 async def test_neither_a_collation_nor_small_pages_change_an_answer(shop, direct, monkeypatch):
     monkeypatch.setattr(selecting, "_MOST_ROWS", 7)
-    monkeypatch.setattr(selecting, "_FEW_KEYS", 7)
+    monkeypatch.setattr(selecting, "_FEW_KEYS", 2)
     direct.database.create_collection(direct.name, collation={"locale": "en", "numericOrdering": True})
     model = Model(4)
-    async with shop(indexes="group,n; v") as client:
+    async with shop(indexes="group,n; v; deep.n") as client:
         monkeypatch.setattr(client, "transact", lambda *changes: client.service.write(STORE, changes))
         await model.write(client, 70)
         await until_indexes_settle(client)
-        await model.check_queries(client, 30)
+        await model.check_queries(client, 60)
         await model.check_ranges(client, 6)

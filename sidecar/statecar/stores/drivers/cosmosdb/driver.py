@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any, Self
 
@@ -26,7 +26,7 @@ from statecar.stores._shared import azure
 from statecar.stores._shared.contention import Contended, outlasting_contention
 from statecar.stores._shared.escaped_names import Names
 from statecar.stores._shared.throttling import asked_wait
-from statecar.stores.base import Driver, KeyPage, Read, Record, Write
+from statecar.stores.base import Candidates, Driver, KeyPage, Read, Record, Write
 from statecar.stores.common import ordered_page
 from statecar.stores.drivers.cosmosdb import (
     MAX_KEY_BYTES,
@@ -35,6 +35,8 @@ from statecar.stores.drivers.cosmosdb import (
     CosmosSettings,
     documents,
 )
+from statecar.stores.drivers.cosmosdb.selecting import Selector
+from statecar.stores.query import Selection
 
 _NAMES = Names(r"[\x00-\x1f/\\#]| \Z|^\.\.?\Z", MAX_KEY_BYTES)
 _MOST_BINARY = MAX_VALUE_BYTES * 3 // 4
@@ -117,9 +119,7 @@ class CosmosDriver(Driver[CosmosSettings]):
                     document = await self._container.read_item(name, partition)
         except _CheckFailed:
             return None
-        ttl = self._default_ttl and (document.get("ttl") or self._default_ttl)
-        expires_at = document["_ts"] + ttl if ttl and ttl > 0 else None
-        return Record(documents.value_of(document), document["_etag"].strip('"'), expires_at)
+        return self._record(document)
 
     async def save(self, write: Write, value: bytes) -> str:
         if "?" in write.key:  # the service takes such an id, but the client lets it by only in a batch
@@ -161,10 +161,8 @@ class CosmosDriver(Driver[CosmosSettings]):
         partitions: dict[str, str] = {}
 
         async def list_names(start: str, after: str | None) -> KeyPage:
-            parameters: Any = [{"name": "@prefix", "value": start}, {"name": "@after", "value": after or ""}]
-            with _translated():
-                query = self._container.query_items(_LISTING.format(limit), parameters=parameters)
-                rows = [row async for row in query]
+            found = self._query(_LISTING.format(limit), {"@prefix": start, "@after": after or ""})
+            rows = [row async for row in found]
             # Partitions can share an id. The key's own partition, which a plain get reads, counts then.
             for row in rows:
                 key, partition = _NAMES.key(row["id"]), row.get("partitionKey")
@@ -177,6 +175,11 @@ class CosmosDriver(Driver[CosmosSettings]):
         page.partitions = {key: partitions[key] for key in page.keys if partitions.get(key, key) != key}
         return page
 
+    async def select(self, selection: Selection, cursor: str | None) -> Candidates | None:
+        if selection.strong and not self.scans_strongly:
+            return None  # the scan refuses it
+        return await Selector(selection, _NAMES, self._query, self._record).page(cursor)
+
     def check(self, write: Write) -> None:
         _NAMES.of(write.key)
         _partition(write.key, write.metadata)
@@ -188,6 +191,12 @@ class CosmosDriver(Driver[CosmosSettings]):
             raise TooLarge(
                 f"Cosmos DB keeps this value in base64, where its size limit is {_MOST_BINARY} bytes"
             )
+
+    async def _query(self, text: str, parameters: dict[str, Any]) -> AsyncGenerator[dict[str, Any], None]:
+        named: Any = [{"name": name, "value": value} for name, value in parameters.items()]
+        with _translated():
+            async for row in self._container.query_items(text, parameters=named):
+                yield row
 
     async def _read_properties(self) -> None:
         try:
@@ -208,6 +217,11 @@ class CosmosDriver(Driver[CosmosSettings]):
             headers["x-ms-alt-content-path"] = self._container.container_link
             self._session.update_session(self._connection, {"_self": self._self_link}, headers)
         return results
+
+    def _record(self, document: Mapping[str, Any]) -> Record:
+        ttl = self._default_ttl and (document.get("ttl") or self._default_ttl)
+        expires_at = document["_ts"] + ttl if ttl and ttl > 0 else None
+        return Record(documents.value_of(document), document["_etag"].strip('"'), expires_at)
 
     def _document(self, write: Write, value: bytes) -> dict[str, Any]:
         document = {"id": _NAMES.of(write.key), "partitionKey": _partition(write.key, write.metadata)}

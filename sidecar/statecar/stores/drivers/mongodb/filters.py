@@ -13,7 +13,7 @@ from statecar.stores.query import AllOf, Among, AnyOf, Compare, Filter, Number
 Condition = dict[str, Any]
 
 _OPERATORS = {">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte"}
-_READ_AS_STRINGS = ["date", "binData"]
+READ_AS_STRINGS = ["date", "binData"]
 _MOST_LEVELS = 12
 _MOST_OPERAND_BYTES = 2**21
 
@@ -108,7 +108,7 @@ def _rough(field: str, leaf: Among | Compare) -> Condition:
         forms = _forms(leaf.bound)
         test = {"$gte": min(forms)} if leaf.operator[0] == ">" else {"$lte": max(forms)}
     has_strings = any(type(value) is str for value in operands)
-    return any_of([{field: test}, *([{field: {"$type": _READ_AS_STRINGS}}] if has_strings else [])])
+    return any_of([{field: test}, *([{field: {"$type": READ_AS_STRINGS}}] if has_strings else [])])
 
 
 def _forms(number: Number) -> list[int | float]:

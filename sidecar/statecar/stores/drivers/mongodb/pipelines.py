@@ -1,12 +1,14 @@
 """The pipelines that find a selection's keys, and its totals."""
 
 import enum
+import math
 from typing import Any
 
 from statecar.stores import documents
-from statecar.stores.drivers.mongodb import indexes, statements, terms
+from statecar.stores.drivers.mongodb import indexes, statements, terms, windows
 from statecar.stores.drivers.mongodb.filters import Condition, Translation, all_of, any_of
 from statecar.stores.drivers.mongodb.terms import Expression
+from statecar.stores.drivers.mongodb.windows import Edge, Window
 from statecar.stores.query import Among, Position, Selection
 
 Pipeline = list[dict[str, Any]]
@@ -20,29 +22,33 @@ _IS_TEXT = {"$eq": [{"$type": "$value"}, "string"]}
 
 
 class Stored(enum.Enum):
-    """Which documents a pipeline reads. An index finds the two kinds apart."""
+    """Which documents a pipeline reads. An index finds each kind apart."""
 
     AS_TEXT = enum.auto()
+    WITH_ARRAY = enum.auto()
+    """At the first sort path."""
     AS_BSON = enum.auto()
     EITHER_WAY = enum.auto()
+
+
+LOOSE_KINDS = (Stored.AS_TEXT, Stored.WITH_ARRAY)
 
 
 class Pipelines:
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
         self.filter = Translation(selection.filter)
-        self.index = indexes.choose(selection.indexes, self.filter.narrowed_paths)
-        self.can_sort = all(terms.can_follow(key.path) for key in selection.sort)
-        self.sort = selection.sort if self.can_sort else ()
+        self.sort = selection.sort if all(terms.can_follow(key.path) for key in selection.sort) else ()
+        self.sorted_field = terms.field(self.sort[0].path) if self.sort and self.sort[0].path else None
         self._order = {f"sort{n}": -1 if key.descending else 1 for n, key in enumerate(self.sort)}
 
-    def rows(self, stored: Stored, last: Row | None, limit: int) -> Pipeline:
+    def rows(self, stored: Stored, last: Row | None, limit: int, window: Window | None) -> Pipeline:
         """The loose rows by key, and then the others in order. `last` is a row that this gave before."""
-        if not self.sort or stored is Stored.AS_TEXT:
+        if not self.sort or stored in LOOSE_KINDS:
             after = self._selection.after if not self._selection.sort else None
             source, *rest = self._matches(stored, {}, last["_id"] if last else after.key if after else None)
             in_order = [source, {"$sort": {"_id": 1}}, *rest]
-            is_loose = {"$literal": bool(self._selection.sort)}
+            is_loose: Expression = {"$literal": bool(self._selection.sort) or stored in LOOSE_KINDS}
             return [*in_order, {"$limit": limit}, {"$project": {"_etag": 1, "loose": is_loose}}]
         sorted_by = {
             name: self._term(key.path, _MOST_SORTED_BYTES)
@@ -53,13 +59,42 @@ class Pipelines:
         }
         places = {name: {"$cond": [is_loose, None, f"${name}"]} for name in sorted_by}
         order = {"loose": -1, **self._order, "_id": 1}
+        near, inside = self._within(window, stored) if window else ({}, {})
         return [
-            *self._matches(stored, sorted_by),
+            *self._matches(stored, sorted_by, near=near),
             {"$project": {"_etag": 1, "loose": is_loose, **places}},
-            {"$match": all_of([_beyond(order, last) if last else {}, self._after_position()])},
+            {"$match": all_of([_beyond(order, last) if last else {}, self._after_position(), inside])},
             {"$sort": order},
             {"$limit": limit},
         ]
+
+    def first_edge(self) -> Edge | None:
+        """Where the rows that are wanted start, if a window can say so."""
+        after = self._selection.after
+        scalar = place["sort0"]["scalar"] if after and (place := self._place(after)) else None
+        return scalar if type(scalar) in (int, float, str) else None
+
+    def edge(self, start: Edge | None, count: int) -> Pipeline:
+        """The term of about the `count`th row after `start`."""
+        assert self.sorted_field
+        field, key = self.sorted_field, self.sort[0]
+        beyond = any_of([{field: {"$gte": -math.inf}}, {field: {"$gte": ""}}])
+        if start is not None:
+            beyond = windows.from_edge(field, start, descending=key.descending)
+        keys = {"_id": statements.starting_with(self._selection.prefix)}
+        return [
+            {"$match": all_of([self.filter.rough, beyond, keys])},
+            {"$sort": {field: self._order["sort0"]}},
+            {"$skip": count},
+            {"$limit": 1},
+            {"$replaceWith": terms.term(key.path, _MOST_SORTED_BYTES)},
+        ]
+
+    def beyond_few(self, few: int, *, matches: bool) -> Pipeline:
+        """Gives a row if there are more keys than that, or more rough matches."""
+        keys = {"_id": statements.starting_with(self._selection.prefix)}
+        found = all_of([keys, self.filter.rough if matches else {}])
+        return [{"$match": found}, {"$skip": few}, {"$limit": 1}, {"$project": {"_id": 1}}]
 
     def totals(self, stored: Stored, path: str, limit: int) -> Pipeline:
         """A row for each loose key, and one for each count of decimal places."""
@@ -92,12 +127,34 @@ class Pipelines:
             {"$limit": limit},
         ]
 
+    def _within(self, window: Window, stored: Stored) -> tuple[Condition, Condition]:
+        """A rough condition and an exact one."""
+        assert self.sorted_field
+        field, descending = self.sorted_field, self.sort[0].descending
+        is_first = window.start is None
+        if is_first:
+            window = Window(self.first_edge(), window.end)
+        near = windows.rough(field, window, descending=descending)
+        if "." in self.sort[0].path and (window.end if descending else window.start) is None:
+            near = {}  # what lies inside an array on the way counts as missing, and comes first
+        elif stored is Stored.EITHER_WAY:
+            near = any_of([near, {field: {"$type": "array"}}])
+        inside = windows.exact(
+            "sort0", Window(None, window.end) if is_first else window, descending=descending
+        )
+        return near, any_of([{"loose": True}, inside])
+
     def _matches(
-        self, stored: Stored, more_terms: dict[str, Expression], after: str | None = None
+        self,
+        stored: Stored,
+        more_terms: dict[str, Expression],
+        after: str | None = None,
+        near: Condition | None = None,
     ) -> Pipeline:
-        selection, rough = self._selection, self.filter.rough
+        selection, rough = self._selection, all_of([self.filter.rough, near or {}])
         source, is_of_kind = {
             Stored.AS_TEXT: (indexes.IS_TEXT, _IS_TEXT),
+            Stored.WITH_ARRAY: (all_of([rough, {self.sorted_field or "": {"$type": "array"}}]), True),
             Stored.AS_BSON: (rough, {"$not": [_IS_TEXT]}),
             Stored.EITHER_WAY: (any_of([rough, indexes.IS_TEXT]), True),
         }[stored]

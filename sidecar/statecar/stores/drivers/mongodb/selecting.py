@@ -1,5 +1,6 @@
 """Queries and totals. A pipeline finds keys, and their values are then read a few megabytes at a time."""
 
+import enum
 import functools
 from collections.abc import Awaitable, Callable, Sequence
 from decimal import MAX_PREC, Context, Decimal
@@ -10,9 +11,18 @@ from pymongo.asynchronous.collection import AsyncCollection
 
 from statecar.errors import StateError
 from statecar.stores.base import Candidates, Read, Record
-from statecar.stores.drivers.mongodb import indexes, statements, terms
+from statecar.stores.drivers.mongodb import indexes, terms
 from statecar.stores.drivers.mongodb.failures import translated
-from statecar.stores.drivers.mongodb.pipelines import MOST_PLACES, Pipeline, Pipelines, Row, Stored
+from statecar.stores.drivers.mongodb.indexes import Part
+from statecar.stores.drivers.mongodb.pipelines import (
+    LOOSE_KINDS,
+    MOST_PLACES,
+    Pipeline,
+    Pipelines,
+    Row,
+    Stored,
+)
+from statecar.stores.drivers.mongodb.windows import Edge, Window
 from statecar.stores.query import Selection, Totals
 
 GetMany = Callable[[Sequence[str], Read], Awaitable[Sequence[Record | StateError | None]]]
@@ -25,9 +35,30 @@ _FEW_KEYS = 1000
 _EXACT = Context(prec=MAX_PREC)
 
 
+class _Route(enum.Enum):
+    """How MongoDB reaches the documents."""
+
+    BY_KEY = enum.auto()
+    AS_THEY_LIE = enum.auto()
+    """For many documents, that is faster than through the index of keys."""
+    BY_FILTER = enum.auto()
+    BY_SORT = enum.auto()
+
+
+_KINDS = {
+    _Route.BY_KEY: (Stored.EITHER_WAY,),
+    _Route.AS_THEY_LIE: (Stored.EITHER_WAY,),
+    _Route.BY_FILTER: (Stored.AS_TEXT, Stored.AS_BSON),
+    _Route.BY_SORT: (Stored.AS_TEXT, Stored.WITH_ARRAY, Stored.AS_BSON),
+}
+
+
 class _Cursor(msgspec.Struct):
+    route: _Route
     kinds: list[Stored]
     """Those that are not yet exhausted."""
+    window: Window | None = None
+    is_window_spent: bool = False
     last: Row | None = None
     unread: list[tuple[str, bool, str | None]] = []
     """Keys that were found, whether each is loose, and the ETag that it had then."""
@@ -39,11 +70,16 @@ class Selector:
     ) -> None:
         """`options` go with each command."""
         self._collection, self._selection, self._options = collection, selection, options
-        self._pipelines = Pipelines(selection)
-        self._kinds = [Stored.AS_TEXT, Stored.AS_BSON] if self._pipelines.index else [Stored.EITHER_WAY]
+        pipelines = self._pipelines = Pipelines(selection)
+        self._indexes = {
+            _Route.BY_FILTER: indexes.for_filter(selection.indexes, pipelines.filter.narrowed_paths),
+            _Route.BY_SORT: indexes.for_sort(selection.indexes, pipelines.sort[0].path)
+            if pipelines.sort
+            else None,
+        }
 
     async def page(self, cursor: str | None, get_many: GetMany) -> Candidates:
-        state = msgspec.json.decode(cursor, type=_Cursor) if cursor else _Cursor(self._kinds)
+        state = msgspec.json.decode(cursor, type=_Cursor) if cursor else await self._start()
         while state.kinds and not state.unread:
             await self._find(state)
         page, selection, unread = Candidates(), self._selection, state.unread
@@ -64,9 +100,10 @@ class Selector:
         if not (self._pipelines.filter.is_exact and terms.can_follow(path)):
             return None
         rows: list[Row] = []
-        for kind in self._kinds:
+        route = await self._route(in_key_order=False)
+        for kind in _KINDS[route]:
             pipeline = self._pipelines.totals(kind, path, _MOST_LOOSE_IN_TOTALS + MOST_PLACES + 2)
-            rows += await self._run(pipeline, await self._hint(kind, in_key_order=False))
+            rows += await self._run(pipeline, route, kind)
         loose = [row["_id"] for row in rows if isinstance(row["_id"], str)]
         if len(loose) > _MOST_LOOSE_IN_TOTALS:
             return None
@@ -88,41 +125,68 @@ class Selector:
             loose=loose,
         )
 
+    async def _start(self) -> _Cursor:
+        pipelines = self._pipelines
+        route = await self._route(in_key_order=not pipelines.sort)
+        state = _Cursor(route, list(_KINDS[route]))
+        # With no index, finding an edge is one more pass. That pays if most documents would be sorted.
+        is_broad = route is _Route.AS_THEY_LIE and not pipelines.filter.rough
+        if pipelines.sorted_field and (route is _Route.BY_SORT or is_broad):
+            state.window = await self._window_after(None, route)
+        return state
+
+    async def _route(self, *, in_key_order: bool) -> _Route:
+        async def has_many(route: _Route) -> bool:
+            pipeline = self._pipelines.beyond_few(_FEW_KEYS, matches=route is _Route.BY_FILTER)
+            return bool(await self._run(pipeline, route))
+
+        selection, has_sort_index = self._selection, self._indexes[_Route.BY_SORT]
+        if self._indexes[_Route.BY_FILTER]:
+            return _Route.BY_SORT if has_sort_index and await has_many(_Route.BY_FILTER) else _Route.BY_FILTER
+        if in_key_order or not await has_many(_Route.BY_KEY):
+            return _Route.BY_KEY
+        if has_sort_index:
+            return _Route.BY_SORT
+        return _Route.AS_THEY_LIE if selection.prefix == selection.root else _Route.BY_KEY
+
+    async def _window_after(self, edge: Edge | None, route: _Route) -> Window:
+        start = self._pipelines.first_edge() if edge is None else edge
+        found = await self._run(self._pipelines.edge(start, min(self._selection.limit, _MOST_ROWS)), route)
+        if not found or found[0]["rank"] not in (terms.NUMBER, terms.STRING):
+            return Window(edge, None)
+        return Window(edge, _plain(found[0]["scalar"]))
+
     async def _find(self, state: _Cursor) -> None:
         """Adds a page or so to `state.unread`, and moves the state on."""
-        kind, is_sorted = state.kinds[0], bool(self._pipelines.sort)
-        limit = min(self._selection.limit + (_SPARE_ROWS if is_sorted else 0), _MOST_ROWS)
-        if kind is Stored.AS_TEXT or (state.last and state.last["loose"]):
+        kind, window = state.kinds[0], state.window
+        if window and state.is_window_spent:
+            window = state.window = await self._window_after(window.end, state.route)
+        limit = min(self._selection.limit + (_SPARE_ROWS if self._pipelines.sort else 0), _MOST_ROWS)
+        if kind in LOOSE_KINDS or (state.last and state.last["loose"]):
             limit = _MOST_ROWS
-        pipeline = self._pipelines.rows(kind, state.last, limit)
-        rows = await self._run(pipeline, await self._hint(kind, in_key_order=not is_sorted))
+        rows = await self._run(self._pipelines.rows(kind, state.last, limit, window), state.route, kind)
         for row in rows:
             etag = row.get("_etag")
-            is_loose = row["loose"] or kind is Stored.AS_TEXT
-            state.unread.append((row["_id"], is_loose, etag if isinstance(etag, str) else None))
-        if len(rows) < limit:
-            state.kinds, state.last = state.kinds[1:], None
-        else:
-            state.last = msgspec.to_builtins({**rows[-1], "_etag": None}, enc_hook=int)
+            state.unread.append((row["_id"], row["loose"], etag if isinstance(etag, str) else None))
+        state.last = _plain({**rows[-1], "_etag": None}) if len(rows) == limit else None
+        has_more_windows = kind not in LOOSE_KINDS and window is not None and window.end is not None
+        state.is_window_spent = has_more_windows and state.last is None
+        if state.last is None and not has_more_windows:
+            del state.kinds[0]
 
-    async def _hint(self, kind: Stored, *, in_key_order: bool) -> Any:
-        """Many documents are read faster as they lie than through the index of keys."""
-        if index := self._pipelines.index:
-            return indexes.of_text(index) if kind is Stored.AS_TEXT else indexes.of_path(index)
-        if in_key_order or self._selection.prefix != self._selection.root:
-            return "_id_"
-        keys = {"_id": statements.starting_with(self._selection.prefix)}
-        beyond_few: Pipeline = [
-            {"$match": keys},
-            {"$project": {"_id": 1}},
-            {"$skip": _FEW_KEYS},
-            {"$limit": 1},
-        ]
-        return {"$natural": 1} if await self._run(beyond_few, "_id_") else "_id_"
-
-    async def _run(self, pipeline: Pipeline, hint: Any) -> list[Row]:
-        with translated(), indexes.relying_on(self._pipelines.index):
+    async def _run(self, pipeline: Pipeline, route: _Route, kind: Stored = Stored.AS_BSON) -> list[Row]:
+        hint: Any = {"$natural": 1} if route is _Route.AS_THEY_LIE else "_id_"
+        if index := self._indexes.get(route):
+            of_values = Part.LAST_PATH if route is _Route.BY_SORT else Part.FIRST_PATH
+            part = {Stored.AS_TEXT: Part.TEXT, Stored.WITH_ARRAY: Part.ARRAYS}.get(kind, of_values)
+            hint = indexes.name_of(index, part)
+        with translated(), indexes.relying_on(index):
             found = await self._collection.aggregate(
                 pipeline, hint=hint, allowDiskUse=True, batchSize=_MOST_ROWS + 1, **self._options
             )
             return await found.to_list()
+
+
+def _plain(found: Any) -> Any:
+    """With no `bson.Int64`, which a cursor cannot hold."""
+    return msgspec.to_builtins(found, enc_hook=int)
