@@ -101,16 +101,34 @@ class Moves:
         return plan
 
     async def after_any_move(self, definition: Definition, plan: Plan) -> Plan:
-        """Asks the target first, as the source may be gone or have lost its record."""
+        """Asks the target too, as the source may be gone or have lost its record."""
+
+        async def is_at(target: Plan) -> bool:
+            with contextlib.suppress(StateError):
+                async with _opened(target, self._owner) as store:
+                    return await has_arrived(plan, store)
+            return False
+
+        async def stop_asking_if_under_way() -> None:
+            with contextlib.suppress(StateError):
+                async with _opened(plan, self._owner) as store:
+                    if (move := (await store.record.read()).move) and not move.moved:
+                        asking.cancel()  # a target that does not answer must not hold calls up
+
         if not plan.common.move_to:
             return plan
-        with contextlib.suppress(StateError):
+        try:
             target = plan_of_target(definition, plan, self._own_plan)
-            async with _opened(target, self._owner) as store:
-                if await has_arrived(plan, store):
-                    self._left = plan
-                    return target
-        return plan
+        except Blocked:
+            return plan
+        async with asyncio.TaskGroup() as group:
+            asking = group.create_task(is_at(target))
+            watching = group.create_task(stop_asking_if_under_way())
+            asking.add_done_callback(lambda _: watching.cancel())
+        if asking.cancelled() or not asking.result():
+            return plan
+        self._left = plan
+        return target
 
     def follow(self, store: Store | None, definition: Definition | None) -> None:
         """Call it whenever another store serves."""

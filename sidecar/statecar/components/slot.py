@@ -1,6 +1,7 @@
 """The store that serves one Component: what a call gets, and what is reported. `Loader` chooses it."""
 
 import asyncio
+import contextlib
 import logging
 from functools import partial
 
@@ -19,6 +20,8 @@ from statecar.state.store import Store
 from statecar.text import quote
 
 log = logging.getLogger(__name__)
+
+_RECHECK_SECONDS = 0.2
 
 
 class Slot:
@@ -112,8 +115,10 @@ class Slot:
         self._owner.slot_changed()
 
     async def _heir_of(self, store: Store) -> Store | None:
-        while self.serving is store and self.moves.is_running:
-            await self._replaced.wait()
+        while self.serving is store and self.moves.is_running and store.gate.refusal:
+            with contextlib.suppress(TimeoutError):  # a switch to a target that lost writes is undone
+                async with asyncio.timeout(_RECHECK_SECONDS):
+                    await self._replaced.wait()
         return None if self.serving is store else self.writable
 
     def serve(self, store: Store | None, definition: Definition | None) -> None:

@@ -58,10 +58,9 @@ class Copier:
         """A journal also lists keys that the source and the target share, which must be left alone."""
         return space_of(name) in self._spaces
 
-    async def read_fence(self) -> Fence:
+    async def read_fence(self) -> None:
         """Before the mover names itself in the source's record, so that it cannot rob a later mover."""
         self.fence, self._etag = await self._key.read_with_etag()
-        return self.fence
 
     async def take_fence(self, move: str, mover: str) -> None:
         self.fence = Fence(move, mover, self.fence.writes if self.fence.move == move else 0)

@@ -86,11 +86,9 @@ class Cutover:
             self._check_the_time()
             if not (move := record.move) or move.hold != self._hold:
                 raise _too_slow()
-            return (
-                replace(record, move=None)
-                if move.snapshot
-                else replace(record, move=_moved(move), arrival=None)
-            )
+            if move.snapshot:
+                return replace(record, move=None)
+            return replace(record, move=_moved(move, self._tenure.fence_writes), arrival=None)
 
         await self._tenure.source.store.record.update(switch, strong=True)
 
@@ -102,12 +100,12 @@ class Cutover:
             raise _too_slow()
 
 
-def _moved(move: Move) -> Move:
+def _moved(move: Move, fence_writes: int) -> Move:
     total = move.checkpoint.total
     status = replace(
         move.status, phase="Moved", keys_done=total, keys_total=total, seconds_left=None, reason=None
     )
-    return replace(move, moved=True, hold="", status=status)
+    return replace(move, moved=True, hold="", fence_writes=fence_writes, status=status)
 
 
 def _too_slow() -> Unavailable:

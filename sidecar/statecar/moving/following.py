@@ -36,7 +36,9 @@ class Follower:
         await self._tenure.reread()
         writers = list(self._tenure.move.writers)
         heads = await asyncio.gather(*(head_key(self._store, writer).read() for writer in writers))
-        self.heads = dict(zip(writers, heads, strict=True))
+        before, self.heads = self.heads, dict(zip(writers, heads, strict=True))
+        if any(head.version < before.get(id, head).version for id, head in self.heads.items()):
+            self._tenure.copy_again()  # a failover has lost a listing
 
     async def pages(self, writer: str) -> AsyncIterator[tuple[int, list[Name]]]:
         """Those that have not been copied, several at a time, with the number of the next."""

@@ -12,10 +12,11 @@ from statecar.errors import BadRequest, StateError
 from statecar.moving import comparison, start
 from statecar.moving.cutover import Cutover
 from statecar.moving.following import Follower
-from statecar.moving.sides import Blocked, Side, copied_spaces_of, describe, spaces_of
+from statecar.moving.sides import Blocked, Side, copied_spaces_of, describe, space_of, spaces_of
 from statecar.moving.tenure import Tenure
 from statecar.state.batches import MAX_BATCH_KEYS
 from statecar.state.election import Deposed
+from statecar.state.keys import PLAIN
 from statecar.state.move_journal import Consent, Name
 from statecar.state.move_record import Checkpoint, Move, Phase, Stage
 from statecar.state.store import Store
@@ -49,11 +50,13 @@ class Mover:
 
     async def run(self) -> Move:
         """Returns the move as it was just before the switch. Raises only `Deposed`."""
-        tenure = self._tenure
+        tenure, has_waited = self._tenure, False
         while True:
             try:
                 await tenure.claim()
-                await tenure.wait_out_leases()
+                if not has_waited:
+                    await tenure.wait_out_leases()
+                    has_waited = True
                 await start.claim_the_keys(tenure.source.store, tenure.target.store, tenure.move)
                 while not await self._advance():
                     pass
@@ -126,6 +129,8 @@ class Mover:
         tenure = self._tenure
         if stage in ("prune", "extras"):
             names = await comparison.lacking(tenure.source, names)
+        if stage == "prune" and names:
+            _check_that_they_are_ours(tenure.target.store, names)
         if stage in ("prune", "copy"):
             await tenure.copier.copy(names)
             return ""
@@ -190,6 +195,14 @@ class Mover:
             keys_total=None if at.stage == "count" else at.total,
             seconds_left=math.ceil(keys_ahead * self._seconds_per_key) if is_timed else None,
             reason=reason or waiting_for or None,
+        )
+
+
+def _check_that_they_are_ours(target: Store, names: Sequence[Name]) -> None:
+    if space_of(names[0]) is PLAIN and not (target.plan.prefix or target.plan.common.delete_by_prefix):
+        raise Blocked(
+            f"{describe(names[0])} is only in the target, and with keyPrefix none it may be another app's: "
+            'add allowDeleteByPrefix: "true" to the target to delete such keys'
         )
 
 

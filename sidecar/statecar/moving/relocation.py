@@ -16,8 +16,9 @@ from statecar.moving.sides import Blocked
 from statecar.state.election import Deposed, Election
 from statecar.state.index_settings import KEY_ORDER
 from statecar.state.indexer import Indexer
+from statecar.state.keyspace_record import KeyspaceRecord
 from statecar.state.move_journal import Consent
-from statecar.state.move_record import Move, MoveStatus, place_id
+from statecar.state.move_record import Arrival, Move, MoveStatus, place_id
 from statecar.state.plan import Plan
 from statecar.state.store import Store
 from statecar.text import quote
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 0.5
 _RETRY_SECONDS = 1.0
+_HURRIED_SECONDS = 0.1
 _RESIGN_SECONDS = 2.0
 
 
@@ -71,7 +73,8 @@ class Relocation:
         self._problem: StateError | None = None
         self._agreed = ""
         """The move whose target this sidecar has just reached."""
-        self._awaited, self._is_indexing = "", False
+        self._awaited = ""
+        self._is_indexing = self._has_arrived = False
         self._leading: asyncio.Task[None] | None = None
         self._snapshot: Move | None = None
 
@@ -79,9 +82,12 @@ class Relocation:
     def status(self) -> MoveStatus:
         move, problem = self._source.gate.move, self._problem
         status = move.status if move and self._is_named(move) else MoveStatus("Copying", self._name)
+        if self._has_arrived:
+            return replace(status, phase="Moved")
+        phase = "Verifying" if status.phase == "Moved" else status.phase
         if not problem:
-            return status
-        phase = status.phase if problem.is_transient or status.phase == "Moved" else "Blocked"
+            return replace(status, phase=phase)
+        phase = phase if problem.is_transient else "Blocked"
         return replace(status, phase=phase, reason=str(problem), seconds_left=None)
 
     async def run(self, arrive: Callable[[Store], None]) -> None:
@@ -119,8 +125,11 @@ class Relocation:
                     await self._rest()
                 except StateError as error:
                     self._problem, self._agreed = error, ""
-                    await asyncio.sleep(_CHECK_SECONDS if self._source.gate.move else _RETRY_SECONDS)
-            await _hand_over(await opened.successor(self._plan), arrive)
+                    move = self._source.gate.move
+                    await asyncio.sleep(_HURRIED_SECONDS if move and move.moved else _RETRY_SECONDS)
+            arrived = await _with_lease(await opened.successor(self._plan))
+            self._has_arrived = True
+            arrive(arrived)
             await self._stop_leading()
             if move := self._snapshot or self._source.gate.move:
                 await start.erase_journals(source, move)
@@ -132,11 +141,16 @@ class Relocation:
     async def _step(self, source: Store, target: Store) -> bool:
         gate = self._source.gate
         if self._snapshot:
-            await start.complete(source, target, self._snapshot)
+            try:
+                await start.complete(source, target, self._snapshot)
+            except Deposed:
+                self._snapshot = None
+                raise
             return True
         if not (gate.move and gate.move.moved):
-            if await has_arrived(source.plan, target):
-                await self._mark_as_moved(source, target)
+            before = gate.move, gate.arrival
+            if not self._is_snapshot and await has_arrived(source.plan, target):
+                await self._mark_as_moved(source, target, before)
                 return True
             await self._source.lease.read_now()
         if not (move := gate.move):
@@ -159,12 +173,17 @@ class Relocation:
             if self._is_snapshot:
                 raise Deposed("another backup is under way")
             raise _Elsewhere("this sidecar's target is not the place that the move is copying to")
+        if source.plan.common.actor_store and not move.actors_of:  # an app that shares the keys began it
+            await start.cancel(source, move)
+            await start.begin(source, target, self._name, snapshot=self._is_snapshot)
+            return False
         self._check_the_actors(move)
         if not self._is_indexing and not self._is_snapshot:
             self._is_indexing = True
             Indexer.start(target)
         self._agreed, self._awaited = move.id, target.indexes.progress()
-        if not self._leading or self._leading.done():
+        can_lead = move.actors_of in ("", source.plan.app_id)
+        if can_lead and (not self._leading or self._leading.done()):
             self._leading = asyncio.create_task(self._stand_for_mover(source, target, move))
         return False
 
@@ -197,22 +216,29 @@ class Relocation:
             leading.cancel()
             await asyncio.wait([leading])
 
-    async def _mark_as_moved(self, source: Store, target: Store) -> None:
+    async def _mark_as_moved(
+        self, source: Store, target: Store, before: tuple[Move | None, Arrival | None]
+    ) -> None:
         """The source may have lost its record, or the last change to it."""
+
+        def mark(record: KeyspaceRecord) -> KeyspaceRecord:
+            if record.move and record.move.moved:
+                return record
+            if not arrival or (record.move, record.arrival) != before:
+                raise Deposed("the data has moved again")
+            status = MoveStatus("Moved", self._name)
+            moved = Move(arrival.id, arrival.id, arrival.lineage, status, arrival.actors_of, moved=True)
+            return replace(record, move=moved, arrival=None)
+
         arrival = (await target.record.read()).arrival
-        assert arrival
-        moved = Move(
-            arrival.id,
-            arrival.id,
-            arrival.lineage,
-            MoveStatus("Moved", self._name),
-            arrival.actors_of,
-            moved=True,
-        )
-        with contextlib.suppress(StateError):
-            await source.record.update(
-                lambda record: record if record.move and record.move.moved else replace(record, move=moved)
-            )
+        try:
+            async with asyncio.timeout(_RESIGN_SECONDS):
+                await source.record.update(mark)
+        except Deposed:
+            await self._source.lease.read_now()
+            raise
+        except (StateError, TimeoutError):
+            pass  # it may be gone for good
 
     def _check_the_actors(self, move: Move) -> None:
         plan = self._source.plan
@@ -256,14 +282,14 @@ class Relocation:
         return f"the app uses {need}, which a {self._plan.spec.title} store lacks: choose another target"
 
 
-async def _hand_over(target: Store, arrive: Callable[[Store], None]) -> None:
+async def _with_lease(target: Store) -> Store:
     try:
         with contextlib.suppress(StateError):  # its health check reports it
             await target.lease.renew()
     except BaseException:
         await target.close()
         raise
-    arrive(target)
+    return target
 
 
 class _Elsewhere(Misconfigured):

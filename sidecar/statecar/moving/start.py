@@ -28,28 +28,29 @@ async def begin(source: Store, target: Store, name: str, *, snapshot: bool) -> N
     _check_plans(source.plan, target.plan, snapshot)
     if is_one_database := await _is_one_database(source, target):
         _check_within_one_database(source.plan, target.plan)
-    origin, before = place_id(source.plan), (await source.record.read()).arrival
+    before = (await source.record.read()).arrival
     move = Move(
         id=uuid.uuid4().hex[:12],
         arrival="",
-        lineage=before.lineage if before else origin,
+        lineage=before.lineage if before else place_id(source.plan),
         status=MoveStatus("Copying", name),
         actors_of=source.plan.app_id if source.plan.common.actor_store else "",
         copies_actors=source.plan.common.actor_store and not is_one_database,
         copies_outbox=source.plan.common.has_outbox and not (is_one_database or snapshot),
         snapshot=snapshot,
     )
-    claimed = _claimed(await target.record.read(), move)
-    for space in spaces_of(move):
-        if space.actors not in claimed and await survey.has_keys(target, space):
-            raise _other_data(target, space)
+    checked = await target.record.read()
+    if space := await _space_with_other_data(target, move, _claimed(checked, move)):
+        raise _other_data(target, space)
 
     def reserve(record: KeyspaceRecord) -> KeyspaceRecord:
         claimed = _claimed(record, move)
         if record.arrival and not record.arrival.complete:
             return record
+        if (record.arrival, record.move) != (checked.arrival, checked.move):
+            raise Deposed("the target has changed since it was checked")
         after = before.id if before else ""
-        return replace(record, arrival=Arrival(move.id, move.lineage, (origin,), claimed, after))
+        return replace(record, arrival=Arrival(move.id, move.lineage, (), claimed, after))
 
     await accept_keys(target)
     arrival = (await target.record.update(reserve, strong=True)).arrival
@@ -60,23 +61,26 @@ async def begin(source: Store, target: Store, name: str, *, snapshot: bool) -> N
 
 async def claim_the_keys(source: Store, target: Store, move: Move) -> None:
     """A lease after the target was reserved, nothing else writes there. Only then is it known to be empty."""
-    record = await target.record.read()
-    if not record.arrival or record.arrival.id != move.arrival or record.arrival.complete:
-        raise Deposed("the target is no longer reserved for this move")
-    for space in spaces_of(move):
-        if space.actors not in record.arrival.claimed and await survey.has_keys(target, space):
-            await cancel(source, move)
-            if not record.arrival.claimed:
-                await release(target)
-            raise Deposed(str(_other_data(target, space)))
 
-    def claim(record: KeyspaceRecord) -> KeyspaceRecord:
-        if not (arrival := record.arrival) or arrival.id != move.arrival:
+    def reserved(record: KeyspaceRecord) -> Arrival:
+        if not record.arrival or record.arrival.id != move.arrival or record.arrival.complete:
             raise Deposed("the target is no longer reserved for this move")
-        claimed = tuple(sorted({*arrival.claimed, *(space.actors for space in spaces_of(move))}))
-        return replace(record, arrival=replace(arrival, claimed=claimed))
+        return record.arrival
 
-    await target.record.update(claim, strong=True)
+    def settle(record: KeyspaceRecord) -> KeyspaceRecord:
+        arrival = reserved(record)
+        if arrival.claimed != claimed:
+            raise Deposed("another sidecar has begun the copy")
+        if occupied:
+            return record if claimed else replace(record, arrival=None)
+        return replace(record, arrival=replace(arrival, claimed=tuple(sorted({*claimed, *_claims_of(move)}))))
+
+    claimed = reserved(await target.record.read()).claimed
+    occupied = await _space_with_other_data(target, move, claimed)
+    await target.record.update(settle, strong=True)
+    if occupied:
+        await cancel(source, move)
+        raise Deposed(str(_other_data(target, occupied)))
 
 
 async def complete(source: Store, target: Store, move: Move) -> None:
@@ -85,26 +89,31 @@ async def complete(source: Store, target: Store, move: Move) -> None:
     if not (move.snapshot or (arrival and arrival.complete)):
         # The switch can be read before a quorum has it, and a failover must not undo it after this.
         saved = await change_move(source, lambda found: replace(found, saves=found.saves + 1), strong=True)
-        if not (saved and saved.moved):
+        if not (saved and saved.moved and saved.id == move.id):
             raise Deposed("the source has lost the switch")
     fence = await fence_key(target).read()
 
     def open_to_calls(record: KeyspaceRecord) -> KeyspaceRecord:
         arrival = record.arrival
         if not arrival or arrival.id != move.arrival:
-            raise Blocked("the app's data has moved, but not to the place that the target now describes")
-        origins = tuple(dict.fromkeys((*arrival.origins, place_id(source.plan))))[:_MOST_ORIGINS]
-        if arrival.complete:
-            return replace(record, arrival=replace(arrival, origins=origins))
-        if fence.move != move.id or fence.writes < move.fence_writes:
-            raise Blocked("the target lost writes just after the switch; the source still has all the data")
-        suffix = "" if fence.keeps_etags else "-" + move.id[:8]
-        arrival = replace(
-            arrival, origins=origins, complete=True, actors_of=move.actors_of, etag_suffix=suffix
-        )
-        return replace(record, arrival=arrival, move=None)
+            raise Blocked(
+                "the app's data has moved, but not to the place that the target now describes: mend the "
+                "target or, if it has lost the data, delete the source's keyspace record to start again"
+            )
+        # A snapshot must not be taken for the place that the app has moved to.
+        origins = dict.fromkeys(() if move.snapshot else (*arrival.origins, place_id(source.plan)))
+        if not arrival.complete:
+            if arrival.revoked == move.id or fence.move != move.id or fence.writes < move.fence_writes:
+                return replace(record, arrival=replace(arrival, revoked=move.id))
+            suffix = "" if fence.keeps_etags else "-" + move.id[:8]
+            arrival = replace(arrival, complete=True, actors_of=move.actors_of, etag_suffix=suffix)
+            record = replace(record, move=None)
+        return replace(record, arrival=replace(arrival, origins=tuple(origins)[:_MOST_ORIGINS]))
 
-    await target.record.update(open_to_calls, strong=True)
+    arrival = (await target.record.update(open_to_calls, strong=True)).arrival
+    if not (arrival and arrival.complete):
+        await change_move(source, lambda found: None if found.id == move.id else found, strong=True)
+        raise Deposed("the target lost writes just after the switch, so the move starts again")
 
 
 async def cancel(source: Store, move: Move) -> None:
@@ -142,7 +151,11 @@ def seat_key(source: Store) -> SharedKey[Seat]:
     return source.shared_key(source.plan.prefix, "mover", Seat())
 
 
-def _claimed(record: KeyspaceRecord, move: Move) -> tuple[bool, ...]:
+def _claims_of(move: Move) -> dict[str, Space]:
+    return {move.actors_of if space.actors else "": space for space in spaces_of(move)}
+
+
+def _claimed(record: KeyspaceRecord, move: Move) -> tuple[str, ...]:
     """Which keys of the target may be replaced: those of an earlier try, or that this data left behind."""
     if record.arrival and not record.arrival.complete:
         if record.arrival.lineage != move.lineage:
@@ -151,10 +164,15 @@ def _claimed(record: KeyspaceRecord, move: Move) -> tuple[bool, ...]:
     if left := record.move:
         if not left.moved or left.lineage != move.lineage:
             raise Blocked("the target is the source of another move: choose another place")
-        return tuple(
-            space.actors for space in spaces_of(left) if not space.actors or left.actors_of == move.actors_of
-        )
+        return tuple(_claims_of(left))
     return ()
+
+
+async def _space_with_other_data(target: Store, move: Move, claimed: tuple[str, ...]) -> Space | None:
+    for claim, space in _claims_of(move).items():
+        if claim not in claimed and await survey.has_keys(target, space):
+            return space
+    return None
 
 
 def _check_plans(source: Plan, target: Plan, snapshot: bool) -> None:

@@ -24,42 +24,34 @@ class Tenure:
         self.checkpoint, self.status = move.checkpoint, move.status
         """For the next `save`."""
         self._id = uuid.uuid4().hex[:12]
-        self._saves = 0
+        self._has_claimed = False
+        self._saves = self._most_fence_writes = 0
         self._leases_end = 0.0
+
+    @property
+    def fence_writes(self) -> int:
+        return self.copier.fence.writes if self.copier.fence.move == self.move.id else 0
 
     async def claim(self) -> None:
         """Also after any failure, as a write whose outcome is unknown may have changed the fence."""
-        is_new, written = True, self.copier.fence.writes
 
         def take(move: Move) -> Move:
-            nonlocal is_new
-            if move.id != self.move.id or move.moved:
-                raise Deposed("the move has ended")
-            is_new = move.mover != self._id
+            if move.id != self.move.id or move.moved or (self._has_claimed and move.mover != self._id):
+                raise Deposed("another sidecar has taken over the move")
             return replace(move, mover=self._id, hold="")
 
-        fence = await self.copier.read_fence()
-        try:
-            claimed = await change_move(self.source.store, take, strong=True)
-        finally:
-            if is_new:
-                self.outlast_leases()
-        if not claimed:
-            raise Deposed("the move has ended")
-        if is_new:
-            self.checkpoint, self.status = claimed.checkpoint, claimed.status
-        self._see(claimed)
-        if (fence.writes if fence.move == claimed.id else 0) < max(written, claimed.fence_writes):
-            self.copy_again()  # the target has lost writes
+        self._most_fence_writes = max(self._most_fence_writes, self.fence_writes)
+        await self.copier.read_fence()
+        await change_move(self.source.store, take, strong=True)
+        self.outlast_leases()
         await self.save()
-        await self.copier.take_fence(claimed.id, self._id)
+        await self.copier.take_fence(self.move.id, self._id)
 
     async def save(self, change: Callable[[Move], Move] = lambda move: move, *, strong: bool = False) -> None:
         def apply(move: Move) -> Move:
             self._see(move)
             saved = replace(move, checkpoint=self.checkpoint, status=self.status)
-            fence = self.copier.fence
-            saved = change(replace(saved, fence_writes=fence.writes if fence.move == move.id else 0))
+            saved = change(replace(saved, fence_writes=self.fence_writes))
             return move if saved == move else replace(saved, saves=move.saves + 1)
 
         if not (saved := await change_move(self.source.store, apply, strong=strong)):
@@ -89,6 +81,11 @@ class Tenure:
     def _see(self, move: Move) -> None:
         if (move.id, move.mover) != (self.move.id, self._id) or move.moved:
             raise Deposed("another sidecar has taken over the move")
+        if not self._has_claimed:  # only now has the last mover stopped saving
+            self._has_claimed, self.checkpoint, self.status = True, move.checkpoint, move.status
+        if self.fence_writes < max(self._most_fence_writes, move.fence_writes):  # the target has lost writes
+            self._most_fence_writes = 0
+            self.copy_again()
         self.move, saves, self._saves = move, self._saves, move.saves
         if move.saves < saves:
             self.copy_again()

@@ -30,6 +30,11 @@ class Backend:
     in_flight: int = 0
     kept: KeptIndexes = field(default_factory=KeptIndexes)
 
+    async def wait_for_room(self, calls: int) -> None:
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        while self.in_flight >= calls and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+
     async def drain_and_close(self) -> None:
         deadline = time.monotonic() + _DRAIN_SECONDS
         try:

@@ -68,6 +68,8 @@ class Lease:
             entry = found.encryption.get(self._component, Encryption())
             if refusal := key_checks.refusal(entry, self._plan.cipher):
                 self.expires = -math.inf
+                for follower in self.followers:  # reads go on, but not where the data has left
+                    follower(record, found)
                 raise refusal
             if entry in announced:
                 entry = msgspec.structs.replace(entry, announced=True)

@@ -13,19 +13,18 @@ from statecar.errors import Conflict, Misconfigured, OutcomeUnknown, StateError,
 from statecar.shared_call import SharedCall
 from statecar.state.keyspace_record import KeyspaceRecord, RecordKey
 from statecar.state.lease import LEASE_SECONDS, Lease
-from statecar.state.move_journal import Consent, Journal, Source, erase
+from statecar.state.move_journal import Consent, Journal, Source, Use, erase
 from statecar.state.move_record import Arrival, Move, place_id
 from statecar.stores.base import Record, Write
 from statecar.text import quote
 
 log = logging.getLogger(__name__)
 
-HOLD_SECONDS = 1.7
+HOLD_SECONDS = 1.5
 HEARTBEAT_SECONDS = 0.5
 _POLL_SECONDS = 0.1
 _POLL_SECONDS_IN_HOLD = 0.02
 _PATIENCE_SECONDS = 10.0
-_UNCHECKED_SECONDS = 30.0
 
 Deliver = Callable[[Sequence[Write]], Awaitable[str | None]]
 
@@ -41,6 +40,8 @@ class Host(Source, Protocol):
 
     @property
     def record(self) -> RecordKey: ...
+
+    async def confirm_writes(self, consistency: str | None) -> None: ...
 
     def spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]: ...
 
@@ -136,11 +137,13 @@ class Gate(Generic[S]):
             # A sidecar may have been frozen or cut off through a whole move.
             if not self.find_heir or monotonic() < max(lease.expires, self._unchecked_until):
                 return
+            asked = monotonic()
             try:
                 async with asyncio.timeout(LEASE_SECONDS):
                     await lease.renew()
-            except (StateError, TimeoutError):  # with no move in sight, reads do not need the record
-                self._unchecked_until = monotonic() + _UNCHECKED_SECONDS
+            except (StateError, TimeoutError):
+                # With no move in sight reads go on, and spend a small share of their time on asking.
+                self._unchecked_until = asked + 10 * (monotonic() - asked)
         elif not self._is_writer() or monotonic() > lease.expires:
             self.check()
             await lease.read_now()
@@ -170,6 +173,8 @@ class Gate(Generic[S]):
         self.wrote_expiry |= any(write.ttl for write in writes)
         with journal.writing(writes) as uses:
             await journal.wait_until_listed(uses)
+            if any(write.strong for write in writes) and not all(use.has_quorum for use in uses):
+                await self._confirm_listing(uses)
             while not self._is_writer() or monotonic() > self._store.lease.expires:
                 self.check()
                 if self._journal is not journal:
@@ -178,6 +183,17 @@ class Gate(Generic[S]):
             etag = await deliver(writes)
             await self.confirm_write(writes, arrival, journal)
             return etag
+
+    async def _confirm_listing(self, uses: Sequence[Use]) -> None:
+        """The journal may lie on another shard than the key, and fail over by itself."""
+        if not self._is_writer():
+            await self._join()
+        try:
+            await self._store.confirm_writes("strong")
+        except OutcomeUnknown as error:
+            raise Unavailable(f"the journal of a move has no quorum: {error}") from None
+        for use in uses:
+            use.has_quorum = True
 
     async def confirm_write(
         self, writes: Sequence[Write], arrival: Arrival | None, listed_in: Journal | None = None

@@ -92,10 +92,11 @@ async def erase(store: Source, writer: str, followed: Writer) -> None:
 
 
 @dataclass(slots=True)
-class _Use:
+class Use:
     writes: int = 0
     in_doubt_until: float = 0.0
     is_listed: bool = False
+    has_quorum: bool = False
     is_paged: bool = False
 
 
@@ -109,16 +110,16 @@ class Journal:
         self.has_work = asyncio.Event()
         self.commit = SharedCall(self._commit)
         self._store, self._key = store, head_key(store, self.id)
-        self._uses: dict[Name, _Use] = {}
+        self._uses: dict[Name, Use] = {}
         self._etag: str | None = None
         self._finished = self._commits = self._version = self._pages = self._losses = 0
         # Escapes can make a key six times as long in JSON.
         self._most_bytes = min((store.plan.capabilities.max_value_bytes or 8 * _MOST_BYTES) // 8, _MOST_BYTES)
 
     @contextlib.contextmanager
-    def writing(self, writes: Sequence[Write]) -> Iterator[list[_Use]]:
+    def writing(self, writes: Sequence[Write]) -> Iterator[list[Use]]:
         """Keeps the keys in the head. Pass what it yields to `wait_until_listed`."""
-        uses = [self._uses.setdefault(name, _Use()) for name in filter(None, map(self._name, writes))]
+        uses = [self._uses.setdefault(name, Use()) for name in filter(None, map(self._name, writes))]
         for use in uses:
             use.writes, use.is_paged = use.writes + 1, False
         self.writes += 1
@@ -139,7 +140,7 @@ class Journal:
             if is_long or (not self.writes and (self.hold or self.closing)):
                 self.has_work.set()
 
-    async def wait_until_listed(self, uses: Sequence[_Use]) -> None:
+    async def wait_until_listed(self, uses: Sequence[Use]) -> None:
         while not all(use.is_listed for use in uses):
             await self.commit()
 

@@ -88,10 +88,12 @@ class Arrival(_Part, frozen=True):
     """The data's first place, which stays the same through every move."""
     origins: tuple[str, ...]
     """The source, as each sidecar addresses it."""
-    claimed: tuple[bool, ...] = ()
-    """The kinds of key, by `Space.actors`, of which any that lie here are the move's own."""
+    claimed: tuple[str, ...] = ()
+    """The keys here that the move may replace: "" for the plain ones, and an app's id for its actors'."""
     after: str = ""
     """The id of the arrival at the source, if the data had been moved there."""
+    revoked: str = ""
+    """A move that has switched, and must be undone as this place then lost writes."""
     complete: bool = False
     actors_of: str = ""
     etag_suffix: str = ""

@@ -189,7 +189,9 @@ class Store:
             raise without_secrets(error, self.plan, OutcomeUnknown if writes else StoreFailure) from None
         finally:
             backend.in_flight -= 1
-        return await (await gate.next_store()).run(attempt, writes, asked_timeout)
+        heir = await gate.next_store()
+        await heir._backend.wait_for_room(MAX_CALLS_IN_FLIGHT // 2)  # noqa: SLF001  # held calls come at once
+        return await heir.run(attempt, writes, asked_timeout)
 
     async def get(self, key: str, options: ReadOptions = PLAIN_READ, space: Space = PLAIN) -> Record | None:
         """Returns a large value only once a reply has room for it. The caller counts one `as_stored`."""

@@ -62,8 +62,6 @@ class Pod(Client):
     async def reaches(self, phase, mentioning=""):
         async def is_there():
             move = self.report.move
-            if phase == "Moved" and self.store.gate.move:
-                return False  # it has yet to leave the source
             return move and move.phase == phase and mentioning in (move.reason or "")
 
         try:

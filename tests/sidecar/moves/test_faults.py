@@ -248,3 +248,25 @@ async def test_a_target_that_fails_in_the_hold_fails_no_call(pod, redis, sqlite,
         assert one.store.plan.spec.title == "Redis"
     await one.reaches("Moved")
     assert await one.value("a") == b"1"
+
+
+async def test_a_switch_is_undone_if_the_target_has_lost_the_last_writes(
+    pod, redis, other_redis, app, monkeypatch
+):
+    (server, target), switch, switches = other_redis, Cutover._switch, []
+
+    async def fail_over_once(self):
+        if not switches:
+            server.client.delete(f"{app}||a", f"{app}||||statecar-move-fence")
+        switches.append(self)
+        await switch(self)
+
+    monkeypatch.setattr(Cutover, "_switch", fail_over_once)
+    one = await pod(redis)
+    await one.save("a", b"1", consistency="strong")
+    await one.serve(redis, target)
+    while one.report.move.phase != "Moved":
+        await one.save("b", b"1", consistency="strong")
+        await asyncio.sleep(0.01)
+    assert len(switches) > 1
+    assert await one.value("a") == b"1"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
 import uuid
 
@@ -187,7 +188,12 @@ async def test_within_one_database_actor_state_stays(pod, redis, app):
     await one.save("a", b"1")
     await one.service.transact_actor_state("cart", "7", [Change("items", b"[1]")])
     await one.serve(redis, redis | {"keyPrefix": f"new-{app}"} | ACTORS, **ACTORS)
-    await one.reaches("Moved")
+    for count in itertools.count():
+        await one.service.transact_actor_state("cart", "7", [Change("count", b"%d" % count)])
+        await asyncio.sleep(0.002)
+        assert (await one.service.get_actor_state("cart", "7", "count")).value == b"%d" % count
+        if one.report.move.phase == "Moved":
+            break
     assert (one.store.plan.prefix, await one.value("a")) == (f"new-{app}||", b"1")
     assert (await one.service.get_actor_state("cart", "7", "items")).value == b"[1]"
 
@@ -334,3 +340,35 @@ async def test_the_cutover_waits_for_the_targets_indexes(pod, redis, sqlite):
     await one.serve(redis, sqlite | {"indexes": "total"}, indexes="total")
     await one.reaches("Moved")
     assert len(one.store.indexes.ready) == 1
+
+
+async def test_apps_that_share_a_prefix_move_together_with_the_actors_of_one(pod, redis, sqlite, app):
+    shared = {"keyPrefix": f"shared-{app}"}
+    source, target = redis | shared, sqlite | shared
+    with_actors = await pod(source, **ACTORS)
+    await with_actors.service.transact_actor_state("cart", "7", [Change("items", b"[1]")])
+    other = await pod(source, target, app=f"other-{app}", **HELD)
+    await other.save("a", b"1")
+    await with_actors.store.lease.read_now()
+    await other.reaches("Blocked", "lacks moveTo")
+
+    await with_actors.serve(source, target, **ACTORS)
+    await other.serve(source, target)
+    for each in (with_actors, other):
+        await each.reaches("Moved")
+        assert await each.value("a") == b"1"
+    assert (await with_actors.service.get_actor_state("cart", "7", "items")).value == b"[1]"
+
+
+async def test_keys_with_no_prefix_are_not_pruned_unasked(pod, redis, sqlite):
+    source = sqlite | {"keyPrefix": "none"}
+    one = await pod(source)
+    await one.save("a", b"1")
+    await one.serve(source, redis)
+    await one.reaches("Moved")
+    await one.delete("a")
+    await one.serve(redis, source)
+    await one.reaches("Blocked", "allowDeleteByPrefix")
+    await one.serve(redis, source | {"allowDeleteByPrefix": "true"})
+    await one.reaches("Moved")
+    assert await one.value("a") is None
