@@ -36,7 +36,7 @@ Followers = Sequence[Callable[[Any], Any]]
 def column(value: Any) -> bytes:
     kind = type(value)
     if kind is str:
-        text = value[: LONGEST_STRING + 1].encode("utf-8", "surrogatepass")
+        text: bytes = value[: LONGEST_STRING + 1].encode("utf-8", "surrogatepass")
         if len(text) <= LONGEST_STRING:
             return b"\x30" + text.replace(b"\x00", b"\x00\xfe") + b"\x00\x01"
         return b"\x30" + text[:LONGEST_STRING].replace(b"\x00", b"\x00\xfe") + b"\x00\x02"

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 
-from statecar.errors import StateError, Unavailable
+from statecar.errors import Misconfigured, NotSupported, StateError, Unavailable
 from statecar.shared_call import SharedCall
 from statecar.stores.drivers.redis.connect import Dialer
 from statecar.stores.drivers.redis.indexes.follower import Follower
@@ -14,6 +14,7 @@ from statecar.stores.query import Index
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
+_REFUSED_SECONDS = 5.0
 
 
 class Following:
@@ -53,4 +54,6 @@ class Following:
                 await (await self.follower()).poll()
             except StateError as error:  # whoever next reads or builds an index meets it too
                 log.debug("cannot follow the writes under %s: %s", self._root, error)
+                if isinstance(error, NotSupported | Misconfigured):
+                    await asyncio.sleep(_REFUSED_SECONDS)
             await asyncio.sleep(_POLL_SECONDS)
