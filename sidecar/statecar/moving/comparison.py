@@ -1,5 +1,6 @@
 """Finds the keys that differ between a move's source and its target."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 
@@ -13,16 +14,16 @@ from statecar.state.sameness import EXPIRY_SLACK_SECONDS, same_value
 async def differing(source: Side, target: Side, names: Sequence[Name]) -> dict[Name, bool]:
     """Each with whether only a write explains it: the two sides expire a key at slightly different times."""
     found: dict[Name, bool] = {}
-    async for batch in source.read(names):
-        originals = dict(batch)
-        async for copies in target.read(list(originals)):
-            for name, copy in copies:
-                if isinstance(original := originals[name], StateError):
-                    raise cannot_move(name, original)
-                if isinstance(copy, StateError) and copy.is_transient:
-                    raise copy
-                if not _same(original, copy):
-                    found[name] = bool(original and copy) or not _is_expiring(original or copy)
+    while names:
+        originals, copies = await asyncio.gather(source.read_some(names), target.read_some(names))
+        for name, original, copy in zip(names, originals, copies, strict=False):
+            if isinstance(original, StateError):
+                raise cannot_move(name, original)
+            if isinstance(copy, StateError) and copy.is_transient:
+                raise copy
+            if not _same(original, copy):
+                found[name] = bool(original and copy) or not _is_expiring(original or copy)
+        names = names[min(len(originals), len(copies)) :]
     return found
 
 

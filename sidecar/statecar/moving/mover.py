@@ -54,6 +54,8 @@ class Mover:
         while True:
             try:
                 await tenure.claim()
+                while tenure.checkpoint.stage == "count" and not tenure.leases_have_ended:
+                    await self._next_page()
                 if not has_waited:
                     await tenure.wait_out_leases()
                     has_waited = True

@@ -1,5 +1,6 @@
 """Reads a move's source or target in batches, by the names that journals use."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
 
 from statecar.errors import Misconfigured, StateError
@@ -15,6 +16,9 @@ from statecar.text import quote
 _DECODED = ReadOptions(latest=True)
 _AS_STORED = ReadOptions(latest=True, as_stored=True)
 
+Page = tuple[list[Name], str | None]
+"""Keys, and the cursor of the next page."""
+
 
 class Blocked(Misconfigured):
     """The move cannot go on until someone acts. The message names the cause and the fix."""
@@ -26,8 +30,21 @@ class Side:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._batch = BatchSize()
+        self._ahead: tuple[tuple[Space, str], asyncio.Task[Page]] | None = None
 
-    async def page(self, space: Space, cursor: str | None) -> tuple[list[Name], str | None]:
+    async def page(self, space: Space, cursor: str | None) -> Page:
+        """Starts on the next page too, so that the database works while this one is handled."""
+        ahead, self._ahead = self._ahead, None
+        names, cursor = await (
+            ahead[1] if ahead and ahead[0] == (space, cursor) else self._page(space, cursor)
+        )
+        if cursor is not None:
+            listing = asyncio.create_task(self._page(space, cursor))
+            listing.add_done_callback(lambda done: done.cancelled() or done.exception())  # it may go unused
+            self._ahead = (space, cursor), listing
+        return names, cursor
+
+    async def _page(self, space: Space, cursor: str | None) -> Page:
         page = await self.store.run(lambda store: store.scan(space, "", cursor, KEYS_PER_PAGE, _DECODED))
         partitions, mark = page.partitions if space is PLAIN else {}, SEPARATOR if space is OUTBOX else ""
         return [(mark + key, partitions.get(key, "")) for key in dict.fromkeys(page.keys)], page.cursor
