@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from statecar.errors import Misconfigured
-from statecar.stores.query import Among, KeyRange
+from statecar.stores.query import Among, KeyRange, SortKey
 from statecar.testing.harness import Harness, open_client
 from tests.stores.servers.mysql import MariaDbServer
 from tests.stores.sql_query_checks import (
@@ -104,3 +104,18 @@ async def test_an_index_needs_only_the_right_to_alter(server, harness, app_id):
         await build(client.driver, index)
         await drop(client.driver, index)
     assert index.name not in server.sql("SHOW CREATE TABLE dapr_state_store.state")[0][1]
+
+
+async def test_a_value_that_grows_when_the_server_respells_it_fails_no_save(server, harness, app_id):
+    """Its JSON functions add spaces, and fail on a result that is over max_allowed_packet."""
+    ((usual,),) = server.sql("SELECT @@max_allowed_packet")
+    server.sql(f"SET GLOBAL max_allowed_packet = {2**20}")
+    try:
+        async with open_client(harness, app_id) as client:
+            await build(client.driver, index := index_of(client, "v"))
+            await client.save("large", b'{"v":[%s1]}' % (b"1," * 450_000))
+            page = await client.driver.select(selection(client, sort=(SortKey("v"),), indexes=[index]), None)
+            assert names(page.loose) == ["large"]
+            await drop(client.driver, index)
+    finally:
+        server.sql(f"SET GLOBAL max_allowed_packet = {usual}")

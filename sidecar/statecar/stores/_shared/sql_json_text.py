@@ -31,6 +31,7 @@ class JsonTextDialect(Dialect):
     """The first character of a binary row's base64."""
     value_text: str
     is_json: str
+    """The value is JSON that the database can judge."""
     is_readable: str
     """The row is not binary, and the JSON functions take its value without an error."""
     keeps_spelling = True

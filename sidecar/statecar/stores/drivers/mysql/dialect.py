@@ -8,6 +8,9 @@ from statecar.stores._shared.sql_session import like_prefix
 from statecar.stores.drivers.mysql.layout import ID_BYTES, LIVE, Layout
 from statecar.stores.query import Index
 
+_MOST_JUDGED_BYTES = 2**19
+"""The JSON functions add spaces, and a result over a small max_allowed_packet would fail the save."""
+
 
 class MySqlDialect(JsonTextDialect):
     key, etag, live = "id", "eTag", LIVE
@@ -20,7 +23,8 @@ class MySqlDialect(JsonTextDialect):
     def __init__(self, layout: Layout) -> None:
         self.table = layout.table
         self.keeps_spelling = not layout.parses_json
-        self.is_json = "true" if layout.parses_json else "JSON_VALID(value)"
+        is_valid = "true" if layout.parses_json else "JSON_VALID(value)"
+        self.is_json = f"(LENGTH(value) <= {_MOST_JUDGED_BYTES} AND {is_valid})"
         self.has_key_order = layout.has_exact_keys
         self.ordered_key = "id" if layout.has_exact_keys else ID_BYTES
 
