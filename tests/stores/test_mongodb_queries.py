@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import uuid
 
 import bson
 import pytest
@@ -23,11 +24,11 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture
-def direct(server, request, monkeypatch):
+def direct(server, monkeypatch):
     monkeypatch.setattr(lease, "LEASE_SECONDS", 0.2)
     monkeypatch.setattr(indexer, "DOUBT_SECONDS", 0.1)
     with server.client() as client:
-        yield client[request.node.name[:60]].state
+        yield client[uuid.uuid4().hex].state
 
 
 @pytest.fixture
@@ -107,12 +108,24 @@ async def test_an_index_reads_about_a_page_of_many_matches(shop, direct, monkeyp
             body["page"]["token"] = page.token
 
 
+@pytest.mark.parametrize("indexes", ["", "n; a.n"])
+async def test_what_lies_inside_an_array_sorts_as_missing(shop, direct, monkeypatch, indexes):
+    monkeypatch.setattr(selecting, "_FEW_KEYS", 1)
+    insert(direct, {f"o{n}": {"n": n, "a": {"n": n}} for n in range(9)})
+    insert(direct, {"x": [1], "y": [{"n": 99}], "z": {"a": [{"n": 99}]}})
+    async with shop(indexes=indexes) as client:
+        await until_indexes_settle(client)
+        for path in ("n", "a.n"):
+            first = await query(client, {"sort": [{"key": path}], "page": {"limit": 4}})
+            assert keys(first) == ["x", "y", "z", "o0"]
+
+
 async def test_an_index_refuses_no_writer(shop, direct):
     awkward = {"customer": ["c1", {}], "placedAt": [1, 2], "list": [{"0": 1}], "$a": 1}
     insert(direct, {"before": awkward})
     async with shop(indexes="customer,placedAt; customer; list.0; $a") as client:
         await until_indexes_settle(client)
-        assert len(direct.index_information()) == 9
+        assert len(direct.index_information()) == 11
         insert(direct, {"after": awkward})
         del awkward["$a"]
         await client.save("own", json.dumps(awkward).encode())

@@ -19,6 +19,7 @@ from statecar.stores.drivers.mongodb.failures import translated
 from statecar.stores.query import Index, IndexOutOfStep
 
 IS_TEXT = {"value": {"$type": "string"}}
+IS_LIST = {"value": {"$type": "array"}}
 
 _BUILD_SECONDS = 7 * 86400
 _BAD_VALUE, _NO_COLLECTION, _NO_INDEX = 2, 26, 27
@@ -31,6 +32,8 @@ class Part(enum.Enum):
     """Finds a page in order. With one path, it is the same as the first."""
     ARRAYS = "arrays"
     """The values with an array at the last path, which MongoDB files by its elements."""
+    LISTS = "lists"
+    """The values that are arrays themselves, which MongoDB looks into."""
     TEXT = "text"
     """The values that are kept as text."""
 
@@ -59,6 +62,7 @@ async def build(collection: AsyncCollection[dict[str, Any]], index: Index, colla
     if last := _field(index, -1):
         parts[name_of(index, Part.LAST_PATH)] = last, {}
         parts[name_of(index, Part.ARRAYS)] = "_id", {last: {"$type": "array"}}
+        parts[name_of(index, Part.LISTS)] = "_id", IS_LIST
     if not parts:
         return
     parts[name_of(index, Part.TEXT)] = "_id", IS_TEXT

@@ -4,6 +4,8 @@ import enum
 import math
 from typing import Any
 
+from msgspec.structs import replace
+
 from statecar.stores import documents
 from statecar.stores.drivers.mongodb import indexes, statements, terms, windows
 from statecar.stores.drivers.mongodb.filters import Condition, Translation, all_of, any_of
@@ -96,6 +98,10 @@ class Pipelines:
         found = all_of([keys, self.filter.rough if matches else {}])
         return [{"$match": found}, {"$skip": few}, {"$limit": 1}, {"$project": {"_id": 1}}]
 
+    def any_list(self) -> Pipeline:
+        lists = {**indexes.IS_LIST, "_id": statements.starting_with(self._selection.prefix)}
+        return [{"$match": lists}, {"$limit": 1}, {"$project": {"_id": 1}}]
+
     def totals(self, stored: Stored, path: str, limit: int) -> Pipeline:
         """A row for each loose key, and one for each count of decimal places."""
         name = self.filter.name(path)
@@ -133,10 +139,10 @@ class Pipelines:
         field, descending = self.sorted_field, self.sort[0].descending
         is_first = window.start is None
         if is_first:
-            window = Window(self.first_edge(), window.end)
+            window = replace(window, start=self.first_edge())
         near = windows.rough(field, window, descending=descending)
-        if "." in self.sort[0].path and (window.end if descending else window.start) is None:
-            near = {}  # what lies inside an array on the way counts as missing, and comes first
+        if window.may_pass_arrays and (window.end if descending else window.start) is None:
+            near = {}
         elif stored is Stored.EITHER_WAY:
             near = any_of([near, {field: {"$type": "array"}}])
         inside = windows.exact(

@@ -51,6 +51,7 @@ _KINDS = {
     _Route.BY_FILTER: (Stored.AS_TEXT, Stored.AS_BSON),
     _Route.BY_SORT: (Stored.AS_TEXT, Stored.WITH_ARRAY, Stored.AS_BSON),
 }
+_PARTS = {Stored.AS_TEXT: Part.TEXT, Stored.WITH_ARRAY: Part.ARRAYS}
 
 
 class _Cursor(msgspec.Struct):
@@ -103,7 +104,7 @@ class Selector:
         route = await self._route(in_key_order=False)
         for kind in _KINDS[route]:
             pipeline = self._pipelines.totals(kind, path, _MOST_LOOSE_IN_TOTALS + MOST_PLACES + 2)
-            rows += await self._run(pipeline, route, kind)
+            rows += await self._run(pipeline, route, _PARTS.get(kind))
         loose = [row["_id"] for row in rows if isinstance(row["_id"], str)]
         if len(loose) > _MOST_LOOSE_IN_TOTALS:
             return None
@@ -152,9 +153,14 @@ class Selector:
     async def _window_after(self, edge: Edge | None, route: _Route) -> Window:
         start = self._pipelines.first_edge() if edge is None else edge
         found = await self._run(self._pipelines.edge(start, min(self._selection.limit, _MOST_ROWS)), route)
-        if not found or found[0]["rank"] not in (terms.NUMBER, terms.STRING):
-            return Window(edge, None)
-        return Window(edge, _plain(found[0]["scalar"]))
+        end = (
+            _plain(found[0]["scalar"]) if found and found[0]["rank"] in (terms.NUMBER, terms.STRING) else None
+        )
+        key = self._pipelines.sort[0]
+        reaches_missing = (end if key.descending else start) is None
+        if reaches_missing and route is _Route.BY_SORT and "." not in key.path:
+            return Window(edge, end, bool(await self._run(self._pipelines.any_list(), route, Part.LISTS)))
+        return Window(edge, end)
 
     async def _find(self, state: _Cursor) -> None:
         """Adds a page or so to `state.unread`, and moves the state on."""
@@ -164,7 +170,9 @@ class Selector:
         limit = min(self._selection.limit + (_SPARE_ROWS if self._pipelines.sort else 0), _MOST_ROWS)
         if kind in LOOSE_KINDS or (state.last and state.last["loose"]):
             limit = _MOST_ROWS
-        rows = await self._run(self._pipelines.rows(kind, state.last, limit, window), state.route, kind)
+        rows = await self._run(
+            self._pipelines.rows(kind, state.last, limit, window), state.route, _PARTS.get(kind)
+        )
         for row in rows:
             etag = row.get("_etag")
             state.unread.append((row["_id"], row["loose"], etag if isinstance(etag, str) else None))
@@ -174,12 +182,11 @@ class Selector:
         if state.last is None and not has_more_windows:
             del state.kinds[0]
 
-    async def _run(self, pipeline: Pipeline, route: _Route, kind: Stored = Stored.AS_BSON) -> list[Row]:
+    async def _run(self, pipeline: Pipeline, route: _Route, part: Part | None = None) -> list[Row]:
         hint: Any = {"$natural": 1} if route is _Route.AS_THEY_LIE else "_id_"
         if index := self._indexes.get(route):
             of_values = Part.LAST_PATH if route is _Route.BY_SORT else Part.FIRST_PATH
-            part = {Stored.AS_TEXT: Part.TEXT, Stored.WITH_ARRAY: Part.ARRAYS}.get(kind, of_values)
-            hint = indexes.name_of(index, part)
+            hint = indexes.name_of(index, part or of_values)
         with translated(), indexes.relying_on(index):
             found = await self._collection.aggregate(
                 pipeline, hint=hint, allowDiskUse=True, batchSize=_MOST_ROWS + 1, **self._options

@@ -20,6 +20,8 @@ class Window(msgspec.Struct, frozen=True):
     """None from the first row on."""
     end: Edge | None
     """None up to the last row. Rows that tie with it are inside."""
+    may_pass_arrays: bool = True
+    """Whether a value may have an array on the way to the path. What lies inside one counts as missing."""
 
 
 def from_edge(field: str, edge: Edge, *, descending: bool) -> Condition:
