@@ -10,7 +10,7 @@ from typing import Protocol
 from statecar.components import held_edits
 from statecar.components.definitions.model import Assignment, Definition
 from statecar.components.held_edits import DataLeftBehind
-from statecar.components.moves import Moves
+from statecar.components.moves import Moves, with_target_of
 from statecar.components.owner import Owner
 from statecar.errors import Misconfigured, StateError, Unavailable
 from statecar.moving.relocation import has_arrived
@@ -57,7 +57,10 @@ class Loader:
 
     def assign(self, assignment: Assignment) -> None:
         edited = not assignment.wanted.opens_the_same_store(self.wanted)
-        self.wanted, self.last_good = assignment.wanted, assignment.last_good
+        self.wanted, self.last_good = (
+            assignment.wanted,
+            with_target_of(self._slot.served, assignment.last_good),
+        )
         self._as_served, self._held = assignment.as_served, assignment.held
         if self.serves(self.wanted):
             self._slot.served = self.wanted

@@ -59,6 +59,13 @@ def _with_target(definition: Definition, described: Mapping[str, Definition]) ->
     return _WithTarget(**msgspec.structs.asdict(definition), target=target)
 
 
+def with_target_of(served: Definition | None, last_good: Definition | None) -> Definition | None:
+    """The last step of a move deletes the target's Component, which the last good definition still names."""
+    if not last_good or isinstance(last_good, _WithTarget) or not isinstance(served, _WithTarget):
+        return last_good
+    return _with_target(last_good, {served.target.name: served.target})
+
+
 def plan_of_target(definition: Definition, source: Plan, make: Callable[[Definition], Plan]) -> Plan:
     name = target_name(definition)
     if not isinstance(definition, _WithTarget):

@@ -115,7 +115,11 @@ class Slot:
         self._owner.slot_changed()
 
     async def _heir_of(self, store: Store) -> Store | None:
-        while self.serving is store and self.moves.is_running and store.gate.refusal:
+        while (
+            self.serving is store
+            and store.gate.refusal
+            and (self.moves.is_running or not self.tried.is_set())
+        ):
             with contextlib.suppress(TimeoutError):  # a switch to a target that lost writes is undone
                 async with asyncio.timeout(_RECHECK_SECONDS):
                     await self._replaced.wait()

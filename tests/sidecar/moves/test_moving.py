@@ -9,6 +9,7 @@ import uuid
 import pytest
 
 from statecar.errors import Conflict, Misconfigured
+from statecar.moving.copier import Copier
 from statecar.moving.relocation import Relocation, target_plan
 from statecar.service.keyspace.listing import list_keys
 from statecar.service.keyspace.scope import Scope
@@ -183,7 +184,14 @@ async def test_a_missing_target_is_blocked_and_the_source_serves(pod, redis):
     await one.save("a", b"1")
 
 
-async def test_within_one_database_actor_state_stays(pod, redis, app):
+async def test_within_one_database_actor_state_stays(pod, redis, app, monkeypatch):
+    written, pass_fence = [], Copier.pass_fence
+
+    async def note_the_keys(self, writes=()):
+        written.extend(write.key for write in writes)
+        await pass_fence(self, writes)
+
+    monkeypatch.setattr(Copier, "pass_fence", note_the_keys)
     one = await pod(redis, **ACTORS)
     await one.save("a", b"1")
     await one.service.transact_actor_state("cart", "7", [Change("items", b"[1]")])
@@ -194,6 +202,8 @@ async def test_within_one_database_actor_state_stays(pod, redis, app):
         assert (await one.service.get_actor_state("cart", "7", "count")).value == b"%d" % count
         if one.report.move.phase == "Moved":
             break
+    assert written
+    assert all(key.startswith(f"new-{app}||") for key in written)
     assert (one.store.plan.prefix, await one.value("a")) == (f"new-{app}||", b"1")
     assert (await one.service.get_actor_state("cart", "7", "items")).value == b"[1]"
 
@@ -372,3 +382,26 @@ async def test_keys_with_no_prefix_are_not_pruned_unasked(pod, redis, sqlite):
     await one.serve(redis, source | {"allowDeleteByPrefix": "true"})
     await one.reaches("Moved")
     assert await one.value("a") is None
+
+
+@pytest.mark.parametrize("deletes_the_target_first", [False, True])
+async def test_the_final_edit_fails_no_call(pod, redis, sqlite, deletes_the_target_first):
+    one = await pod(redis, sqlite)
+    await one.reaches("Moved")
+    last_good = one.define(STORE, redis, moveTo="next", moveKeysPerSecond="0")  # a later revision
+
+    async def keep_saving():
+        while not stop.is_set():
+            await one.save("a", b"1")
+            await asyncio.sleep(0)
+
+    stop = asyncio.Event()
+    async with asyncio.TaskGroup() as group:
+        group.create_task(keep_saving())
+        if deletes_the_target_first:
+            await one.serve(redis, last_good=last_good, moveTo="next", moveKeysPerSecond="0")
+            assert "no such state Component" in one.report.problem.message
+            await one.save("b", b"1")
+        await one.serve(sqlite, last_good=last_good)
+        stop.set()
+    assert (one.report.problem, await one.value("a")) == (None, b"1")
