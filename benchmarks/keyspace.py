@@ -58,6 +58,11 @@ class Usage:
         }
 
 
+def fill(redis: RedisServer, keys: int, value_bytes: int) -> None:
+    for first in range(1, keys + 1, 5000):
+        redis.client.eval(_FILL, 0, first, min(first + 4999, keys), value_bytes)
+
+
 def observe(pid: int, is_done: Callable[[], bool], meanwhile: Callable[[], None]) -> Usage:
     process, usage, started = psutil.Process(pid), Usage(), time.perf_counter()
     before = sum(process.cpu_times()[:2])
@@ -199,8 +204,7 @@ def measure(folder: Path, keys: int, options: argparse.Namespace) -> dict[str, C
         in_postgres = component(
             "store", "state.postgresql", version=options.layout, **postgres.metadata(), **bound
         )
-        for first in range(1, keys + 1, 5000):
-            redis.client.eval(_FILL, 0, first, min(first + 4999, keys), options.value_bytes)
+        fill(redis, keys, options.value_bytes)
         of_redis = serve(folder, in_redis, keys, options.seconds) | copy(folder, in_redis, in_postgres, keys)
         expect("rows in PostgreSQL", postgres.sql("SELECT count(*) FROM state"), str(keys))
         redis.client.flushall(asynchronous=True)

@@ -12,7 +12,7 @@ from msgspec import json
 
 from statecar.text import comma_list
 from tests.chaos.catalog import STORES
-from tests.chaos.faults import SIDECAR_FAULTS
+from tests.chaos.faults import LASTING_FAULTS, SIDECAR_FAULTS
 from tests.chaos.planted import BUGS
 from tests.chaos.run import PROTOCOLS, Options, run
 from tests.chaos.workload import MIXES
@@ -34,16 +34,22 @@ def parse_options():
     parser.add_argument("--consistency", choices=("strong", "eventual"))
     parser.add_argument("--mix", choices=MIXES)
     parser.add_argument("--faults", type=comma_list, help="names with commas between, or none (default: all)")
-    parser.add_argument("--plant", choices=BUGS, help="put a bug into Statecar's Redis driver")
+    parser.add_argument("--plant", choices=BUGS, help="put a bug into Statecar's Redis driver, or its moves")
+    parser.add_argument("--pause", type=float, help="a client's mean rest between its steps, in seconds")
+    parser.add_argument("--move-to", nargs="+", choices=STORES, help="keep moving among --store and these")
+    parser.add_argument("--moves", type=int, help="finish at least this many (default: %(default)s)")
     parser.add_argument("--indexes", action="store_true", help="declare some, and check them at the end")
     options = Options(**vars(parser.parse_args()))
-    known = (*SIDECAR_FAULTS, *STORES[options.store].faults, "none")
+    of_stores = (fault for name in (options.store, *options.move_to) for fault in STORES[name].faults)
+    known = (*SIDECAR_FAULTS, *(LASTING_FAULTS if options.move_to else ()), *dict.fromkeys(of_stores), "none")
     if set(options.faults or ()) - set(known):
         parser.error(f"the faults for {options.store} are {', '.join(known)}")
     if options.sidecar != "statecar" and not DAPRD:
         parser.error("set DAPRD to the path of a daprd")
     if options.plant and (options.sidecar != "statecar" or STORES[options.store].type != "state.redis"):
         parser.error("--plant needs Statecar alone, on Redis")
+    if options.move_to and (options.sidecar != "statecar" or "sqlite" in (options.store, *options.move_to)):
+        parser.error("--move-to needs Statecar alone, and stores that it reaches over the network")
     return options
 
 
@@ -58,6 +64,7 @@ def main():
     for name, lines in (
         ("history", result.record.history),
         ("faults", result.struck),
+        ("cutovers", result.moves.cutovers),
         ("findings", result.violations),
     ):
         (folder / f"{name}.jsonl").write_bytes(json.Encoder().encode_lines(lines))

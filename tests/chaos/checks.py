@@ -1,7 +1,10 @@
 """Turns a history into findings. The named checks say what went wrong; the register check misses nothing."""
 
 from collections import defaultdict
+from functools import partial
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from tests.chaos.history import ABSENT, Op, Outcome
 from tests.chaos.register import first_impossible
@@ -23,22 +26,42 @@ class Finding(NamedTuple):
     op: Op | None = None
 
 
-def check(history, balances):
+def check(history, balances, cutovers=()):
     """At most one finding for each key. `balances` are those at the end, and began at 0."""
+    history = _without_conflicts_of_old_etags(history, cutovers)
     by_key = defaultdict(list)
     for op in history:
         by_key[op.key].append(op)
-    findings = [finding for key, ops in by_key.items() if (finding := _check_key(key, ops))]
+    findings = [finding for key, ops in by_key.items() if (finding := _check_key(key, ops, cutovers))]
     findings += list(_false_transaction_conflicts(history))[:1]
     if sum(balances):
         findings.append(Finding(TOTAL_CHANGED, f"by {sum(balances)}"))
     return findings
 
 
-def _check_key(key, ops):
+def _without_conflicts_of_old_etags(history, cutovers):
+    """An ETag from before a cutover may conflict after it. Such a write must still never show."""
+    excused = {
+        (op.value, op.start)  # the same for both halves of a transaction
+        for op in history
+        if op.outcome is Outcome.CONFLICT and op.etag_since and _spans(op.etag_since, op.end, cutovers)
+    }
+    return [
+        replace(op, outcome=Outcome.REFUSED)
+        if op.outcome is Outcome.CONFLICT and (op.value, op.start) in excused
+        else op
+        for op in history
+    ]
+
+
+def _spans(start, end, cutovers):
+    return any(start < cutover.latest and cutover.earliest < end for cutover in cutovers)
+
+
+def _check_key(key, ops, cutovers):
     impossible = first_impossible(ops)
     named = [(REFUSED_BUT_WRITTEN, _refused_but_read), (TWO_WINNERS, _second_winner)] if impossible else []
-    for kind, find in [*named, (ETAG_REUSED, _reused_etag), (APPLIED_TWICE, _second_etag)]:
+    for kind, find in [*named, (ETAG_REUSED, _reused_etag), (APPLIED_TWICE, partial(_second_etag, cutovers))]:
         if op := find(ops):
             return Finding(kind, key, op)
     if not impossible:
@@ -63,8 +86,13 @@ def _reused_etag(ops):
     return _disagreeing((op.etag, op.value, op) for op in ops if op.etag)
 
 
-def _second_etag(ops):
-    return _disagreeing((op.value, op.etag, op) for op in ops if op.etag)
+def _second_etag(cutovers, ops):
+    latest = {}
+    for op in (op for op in ops if op.etag):
+        before, latest[op.value] = latest.get(op.value, op), op
+        if before.etag != op.etag and not _spans(min(before.start, op.start), op.end, cutovers):
+            return op
+    return None
 
 
 def _disagreeing(claims):

@@ -1,11 +1,14 @@
 """The faults. Each one strikes, and has healed when it returns."""
 
 import contextlib
+import random
 import signal
 import sqlite3
-from asyncio import sleep, to_thread
+from asyncio import sleep, to_thread, wait_for
 
 SIDECAR_FAULTS = ("kill-sidecar", "freeze-sidecar")
+LASTING_FAULTS = ("freeze-until-moved", "stall-until-moved")
+"""One sidecar misses a cutover."""
 
 
 @contextlib.contextmanager
@@ -17,19 +20,42 @@ def _frozen(process):
         process.send_signal(signal.SIGCONT)
 
 
+class Lane:
+    """Faults that strike one after another, in rounds that have each once."""
+
+    def __init__(self, names, options):
+        self.names = [name for name in names if options.faults is None or name in options.faults]
+        self.chance = random.Random(f"{options.seed} {self.names}")
+        self._order = []
+
+    def draw(self):
+        self._order = self._order or self.chance.sample(self.names, len(self.names))
+        return self._order.pop()
+
+
 class Faults:
-    def __init__(self, system, record, chance):
-        self._system, self._store, self._record, self._chance = system, system.store, record, chance
+    def __init__(self, system, record, chance, store, victim=None, has_moved=None):
+        """`victim` is the number of a sidecar that must be among those struck."""
+        self._system, self._store, self._record, self._chance = system, store, record, chance
+        self._victim, self._has_moved = victim, has_moved
 
     def strike(self, name):
         return getattr(self, name.replace("-", "_"))()
 
     async def kill_sidecar(self):
-        await self._system.restart(self._chance.choice(self._system.sidecars))
+        await self._system.restart(self._one_of(self._system.sidecars))
 
     async def freeze_sidecar(self):
-        with _frozen(self._chance.choice(self._system.sidecars).process):
+        with _frozen(self._one_of(self._system.sidecars).process):
             await sleep(self._a_while())
+
+    async def freeze_until_moved(self):
+        with _frozen(self._one_of(self._system.sidecars).process):
+            await self._outlast_the_move()
+
+    async def stall_until_moved(self):
+        with self._one_of(self._store.gates).holding():
+            await self._outlast_the_move()
 
     async def cut(self):
         for gate in self._some_gates():
@@ -101,6 +127,14 @@ class Faults:
     async def move_slots(self):
         await to_thread(self._store.move_slots, self._keys_in_use(), self._chance)
 
+    async def _outlast_the_move(self):
+        with contextlib.suppress(TimeoutError):
+            await wait_for(self._has_moved.wait(), 30)
+        await sleep(self._a_while())
+
+    def _one_of(self, choices):
+        return self._chance.choice(choices) if self._victim is None else choices[self._victim % len(choices)]
+
     async def _a_primary(self):
         return self._chance.choice(await to_thread(self._store.primaries))
 
@@ -113,4 +147,6 @@ class Faults:
 
     def _some_gates(self):
         gates = self._store.gates
-        return self._chance.sample(gates, min(self._chance.choice([1, 1, 2, 3]), len(gates)))
+        first = self._one_of(gates)
+        others = [gate for gate in gates if gate is not first]
+        return [first, *self._chance.sample(others, min(self._chance.choice([0, 0, 1, 2]), len(others)))]

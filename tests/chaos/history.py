@@ -1,6 +1,7 @@
 """What the clients saw. Every write has a value of its own, so a read shows which write it came from."""
 
 import enum
+from typing import NamedTuple
 
 import msgspec
 
@@ -29,3 +30,12 @@ class Op(msgspec.Struct, gc=False):
     """The value whose ETag the write carried; ABSENT for create-only."""
     etag: str | None = None
     in_transaction: bool = False
+    etag_since: float | None = None
+    """The start of the call that gave the ETag that the write carried."""
+
+
+class Cutover(NamedTuple):
+    """At one instant between these times, every key got a new ETag."""
+
+    earliest: float
+    latest: float

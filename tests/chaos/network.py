@@ -2,12 +2,8 @@
 
 import asyncio
 import contextlib
-import re
 
 from tests.support.processes import free_port
-
-# Redis's command, and a parameter in PostgreSQL's first message.
-_ASKS_TO_REPLICATE = re.compile(rb"^(\*3\r\n\$5\r\n)?PSYNC|\0replication\0")
 
 
 class Gate:
@@ -15,8 +11,10 @@ class Gate:
         self.port = free_port()
         self.target_port = target_port
         self.ends = set()
-        self.holds = None
-        """Says of an `End` whether what it receives must wait."""
+        self.holds = []
+        """Each says of an `End` whether what it receives must wait."""
+        self.overhear = lambda data: None
+        """Gets what clients send."""
 
     @contextlib.asynccontextmanager
     async def open(self):
@@ -34,11 +32,11 @@ class Gate:
 
     @contextlib.contextmanager
     def holding(self, holds=lambda end: True):
-        self.holds = holds
+        self.holds.append(holds)
         try:
             yield
         finally:
-            self.holds = None
+            self.holds.remove(holds)
             for end in list(self.ends):
                 end.forward()
 
@@ -63,7 +61,10 @@ class End(asyncio.Protocol):
             self._dialling = asyncio.ensure_future(self._dial())
 
     def data_received(self, data):
-        self._is_a_replicas |= bool(_ASKS_TO_REPLICATE.search(data))
+        if not self.faces_server:
+            # Redis's command, and a parameter in PostgreSQL's first message.
+            self._is_a_replicas |= b"PSYNC" in data or b"\0replication\0" in data
+            self._gate.overhear(data)
         self._held.append(data)
         self.forward()
 
@@ -78,7 +79,7 @@ class End(asyncio.Protocol):
 
     def forward(self):
         """As on a real network, what a client sent before it gave up can still arrive."""
-        if not self._peer or (self._gate.holds and self._gate.holds(self)):
+        if not self._peer or (self._gate.holds and any(holds(self) for holds in self._gate.holds)):
             return
         if not self._peer.transport.is_closing():
             self._peer.transport.writelines(self._held)

@@ -49,7 +49,7 @@ class OverGrpc:
             # The client reports a broken connection as UNAVAILABLE too, but with no reason.
             is_refused = reason_of(error) in ("STORE_UNAVAILABLE", "OVERLOADED")
             outcome = _OUTCOMES.get(error.code()) or outcome_in_message(error.details() or "")
-            return Reply(Outcome.REFUSED if is_refused else outcome)
+            return Reply(Outcome.REFUSED if is_refused else outcome, body=(error.details() or "").encode())
         found = pb.GetStateResponse.FromString(data)  # a write's reply is empty
         return Reply(Outcome.OK, found.etag or None, found.data)
 

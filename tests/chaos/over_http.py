@@ -1,6 +1,7 @@
 """State calls on one connection that never resends. A general client would cost more than the sidecars."""
 
 import asyncio
+import contextlib
 from urllib.parse import urlencode
 
 import httptools
@@ -44,6 +45,19 @@ class OverHttp:
     def transact(self, items):
         operations = [{"operation": "upsert", "request": item} for item in items]
         return self._connection.call("POST", f"{_URL}/transaction", json.encode({"operations": operations}))
+
+
+async def health_of(sidecar):
+    """Empty if it does not answer soon."""
+    with contextlib.suppress(OSError):
+        async with asyncio.timeout(1):
+            loop = asyncio.get_running_loop()
+            transport, connection = await loop.create_connection(Connection, "127.0.0.1", sidecar.port)
+            with contextlib.closing(transport):
+                reply = await connection.call("GET", f"/statecar/v1/{STORE}/health")
+                health = json.decode(reply.body or b"{}")
+                return health if "generation" in health else {}
+    return {}
 
 
 def _outcome(status, body):

@@ -1,9 +1,11 @@
-"""`planted.py BUG run ...` is Statecar with one bug in its Redis driver, for the checker to catch."""
+"""`planted.py BUG run ...` is Statecar with one bug, for the checker to catch."""
 
 import runpy
 import sys
 
 from statecar.errors import Conflict, Unavailable
+from statecar.moving.cutover import Cutover
+from statecar.state.move_gate import Gate
 from statecar.stores.base import Read
 from statecar.stores.drivers.redis import pipe
 from statecar.stores.drivers.redis.driver import RedisDriver
@@ -42,11 +44,27 @@ def ignore_notices():
     Follower._hear = lambda self, key: None
 
 
+async def _nothing(*_):
+    pass
+
+
+def skip_last_writes():
+    """The cutover switches without the writes that came just before its hold."""
+    Cutover._converge = _nothing
+
+
+def trust_late_reads():
+    """A sidecar that has missed a cutover answers from the old place. It needs a fault that lasts."""
+    Gate.confirm_read = _nothing
+
+
 BUGS = {
     "resend": resend,
     "check-then-write": check_then_write,
     "split-transactions": split_transactions,
     "ignore-notices": ignore_notices,
+    "skip-last-writes": skip_last_writes,
+    "trust-late-reads": trust_late_reads,
 }
 
 if __name__ == "__main__":

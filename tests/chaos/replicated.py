@@ -84,6 +84,7 @@ class Sentinel(Replicated, Redis):
 
 
 class RedisCluster(Replicated, Redis):
+    keeps_etags = False
     """Three primaries with a replica each, and no persistence. The cluster bus passes no gate."""
 
     faults = (*Replicated.faults, "freeze-primary", "move-slots")

@@ -5,12 +5,14 @@ import itertools
 import math
 import random
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
 from tests.chaos import checks, indexes
-from tests.chaos.faults import SIDECAR_FAULTS, Faults
+from tests.chaos.faults import SIDECAR_FAULTS, Faults, Lane
 from tests.chaos.history import Outcome
+from tests.chaos.moves import Moves
 from tests.chaos.over_grpc import OverGrpc
 from tests.chaos.over_http import OverHttp
 from tests.chaos.probes import Probes
@@ -38,6 +40,13 @@ class Options:
     """None is all that the store has."""
     plant: str | None = None
     indexes: bool = False
+    pause: float = 0.0
+    move_to: Sequence[str] = ()
+    moves: int = 6
+
+    @property
+    def is_fault_free(self):
+        return "none" in (self.faults or ())
 
 
 @dataclass
@@ -48,6 +57,7 @@ class Result:
     allowed: list[checks.Finding]
     """What the store's manual says that a failover can do."""
     queries: Counter[str]
+    moves: Moves
 
     def summary(self):
         def counted(things):
@@ -57,6 +67,9 @@ class Result:
         keys = len({op.key for op in self.record.history})
         lines = [f"{self.record.calls.total():,} operations on {keys:,} keys: {counted(calls)}"]
         lines.append(f"{len(self.struck)} faults: {counted(name for name, *_ in self.struck)}")
+        if self.moves.finished:
+            lines.append(f"{self.moves.finished.total()} moves: {counted(self.moves.finished)}")
+        lines += [f"a move was Blocked for a while: {reason}" for reason in sorted(self.moves.blocked)]
         if self.queries:
             lines.append(f"queries answered: {counted(self.queries)}")
         for label, findings in (("allowed", self.allowed), ("VIOLATION", self.violations)):
@@ -67,7 +80,7 @@ class Result:
 
 
 async def run(options, folder, report=lambda line: None):
-    record, struck = Record(options.clients), []
+    record, struck = Record(options.clients, 0.05 if options.move_to else 0), []
     async with System(folder, options) as system:
         await system.start()
         routes = itertools.cycle(itertools.product(options.protocols, system.sidecars))
@@ -77,6 +90,7 @@ async def run(options, folder, report=lambda line: None):
                 record,
                 random.Random(f"{options.seed} client {number}"),
                 options.consistency,
+                options.pause,
             )
             for number, (protocol, sidecar) in enumerate(itertools.islice(routes, options.clients))
         ]
@@ -85,6 +99,7 @@ async def run(options, folder, report=lambda line: None):
         opened = await _for_each(clients, record.accounts, lambda client, key: client.save(key, None))
         assert set(opened) == {Outcome.OK}, "the store failed before any fault"
         probes = Probes(system, record, random.Random(f"{options.seed} probes"))
+        moves = Moves(system, options, record, struck)
         if options.indexes:
             await asyncio.to_thread(indexes.wait_until_ready, system.sidecars[0])
 
@@ -98,11 +113,15 @@ async def run(options, folder, report=lambda line: None):
                     load.create_task(client.work(options.mix))
                 if options.indexes:
                     load.create_task(probes.run())
-                # Two lanes, so that a fault of a sidecar can meet one of the store.
-                await asyncio.gather(
-                    _strike(system, options, record, struck, SIDECAR_FAULTS, options.operations // 10),
-                    _strike(system, options, record, struck, system.store.faults, options.operations // 40),
-                )
+                if options.move_to:
+                    await moves.run(report)
+                else:  # two lanes, so that a fault of a sidecar can meet one of the store
+                    await asyncio.gather(
+                        _strike(system, options, record, struck, SIDECAR_FAULTS, options.operations // 10),
+                        _strike(
+                            system, options, record, struck, system.store.faults, options.operations // 40
+                        ),
+                    )
                 record.is_over = True
             balances = await _read_everything(clients, record)
             keys, out_of_step = sorted({op.key for op in record.history}) + probes.keys, []
@@ -111,29 +130,31 @@ async def run(options, folder, report=lambda line: None):
             for helper in helpers:
                 helper.cancel()
 
-    findings = checks.check(record.history, balances) + out_of_step + probes.findings
-    allowed = [found for found in findings if found.kind == checks.DIRTY_READ and system.store.fails_over]
+    findings = checks.check(record.history, balances, moves.cutovers)
+    findings += out_of_step + probes.findings + moves.findings
+    if options.is_fault_free and options.sidecar != "daprd":
+        findings += [checks.Finding("a call failed with no fault", repr(error)) for error in record.errors]
+    fails_over = any(store.fails_over for store in system.stores)
+    allowed = [found for found in findings if found.kind == checks.DIRTY_READ and fails_over]
     violations = [found for found in findings if found not in allowed]
     if system.unasked_exits:
         violations.append(
             checks.Finding("a sidecar exited by itself", f"{system.unasked_exits} times in all")
         )
-    return Result(record, struck, violations, allowed, probes.answers)
+    return Result(record, struck, violations, allowed, probes.answers, moves)
 
 
 async def _strike(system, options, record, struck, names, longest_gap):
     """Until there are enough operations and each fault has struck. Gaps count calls, to suit any machine."""
-    names = [name for name in names if options.faults is None or name in options.faults]
-    chance = random.Random(f"{options.seed} {names}")
-    faults, unused = Faults(system, record, chance), set(names)
-    order, deadline = [], perf_counter() + options.max_seconds
+    lane = Lane(names, options)
+    faults, unused = Faults(system, record, lane.chance, system.store), set(lane.names)
+    deadline = perf_counter() + options.max_seconds
     while (unused or record.calls.total() < options.operations) and perf_counter() < deadline:
-        due = record.answered + 300 + chance.randint(0, longest_gap)
+        due = record.answered + 300 + lane.chance.randint(0, longest_gap)
         while record.answered < due and perf_counter() < deadline:
             await asyncio.sleep(0.02)
-        if names:
-            order = order or chance.sample(names, len(names))
-            name, start = order.pop(), perf_counter()
+        if lane.names:
+            name, start = lane.draw(), perf_counter()
             await faults.strike(name)
             struck.append((name, start, perf_counter()))
             unused.discard(name)
@@ -154,7 +175,7 @@ async def _read_everything(clients, record):
     async def read(client, key):
         while not (seen := await client.read(key)):
             pass
-        return seen
+        return seen._replace(since=None)
 
     await _for_each(clients, sorted({op.key for op in record.history}), read)
     # A write with an unknown outcome can still land, so only two equal rounds are one instant.

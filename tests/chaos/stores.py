@@ -20,6 +20,8 @@ class Store:
     version = "v1"
     faults = (*NETWORK_FAULTS, "restart-store", "reload", "rotate-password")
     fails_over = False
+    keeps_etags = False
+    """When data moves here from a store of its type."""
     password = "password-0"
     gates = ()
 
@@ -44,6 +46,7 @@ def redis_user(password):
 
 class Redis(Store):
     type = "state.redis"
+    keeps_etags = True
 
     def __init__(self, folder, for_dapr):
         durable = ("--appendonly", "yes", "--appendfsync", "always")

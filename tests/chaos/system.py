@@ -17,10 +17,18 @@ from tests.support.redis_topologies import is_running
 from tests.support.sidecar import Sidecar, component
 
 
+def _make_store(name, folder, options):
+    store = STORES[name](folder, options.sidecar == "daprd")
+    store.name = name
+    return store
+
+
 class System(contextlib.AsyncExitStack):
     def __init__(self, folder, options):
         super().__init__()
-        self.store = STORES[options.store](folder, options.sidecar == "daprd")
+        self.stores = [_make_store(name, folder, options) for name in (options.store, *options.move_to)]
+        self.store = self.stores[0]
+        self._places = [(self.store, None, {})] * SIDECARS
         self.sidecars = []
         self.edition = 0
         self.unasked_exits = 0
@@ -28,20 +36,26 @@ class System(contextlib.AsyncExitStack):
         self._restarting = set()
 
     async def start(self):
-        for gate in self.store.gates:
-            await self.enter_async_context(gate.open())
-        await to_thread(self.store.server.__enter__)
-        self.push_async_callback(to_thread, self.store.server.__exit__, None, None, None)
-        await to_thread(self.store.prepare)
+        for store in self.stores:
+            for gate in store.gates:
+                await self.enter_async_context(gate.open())
+            await to_thread(store.server.__enter__)
+            self.push_async_callback(to_thread, store.server.__exit__, None, None, None)
+            await to_thread(store.prepare)
         for number in range(SIDECARS):
-            self.sidecars.append(sidecar := self._make_sidecar(self._manifest(number)))
+            self.sidecars.append(sidecar := self._make_sidecar(*self._manifests(number)))
             self.callback(sidecar.stop, signal.SIGKILL)
         await asyncio.gather(*(to_thread(sidecar.start) for sidecar in self.sidecars))
 
     def edit(self):
         self.edition += 1
         for number, sidecar in enumerate(self.sidecars):
-            sidecar.apply(self._manifest(number))
+            sidecar.apply(*self._manifests(number))
+
+    def point(self, number, store, target=None, settings=None):
+        """Edits one sidecar's Component to name `store`, and to move to any `target`."""
+        self._places[number] = store, target, settings
+        self.sidecars[number].apply(*self._manifests(number))
 
     async def restart(self, sidecar):
         if sidecar in self._restarting:
@@ -65,13 +79,23 @@ class System(contextlib.AsyncExitStack):
                     self.unasked_exits += 1
                     await self.restart(sidecar)
 
-    def _manifest(self, number):
-        store = self.store
-        metadata = store.metadata(number, self.edition) | (
-            {"indexes": INDEXES} if self._options.indexes else {}
-        )
+    def _manifests(self, number):
+        store, target, settings = self._places[number]
+        if not target:
+            return [self._manifest(STORE, store, number)]
+        return [
+            self._manifest(STORE, store, number, moveTo="next", **settings),
+            self._manifest("next", target, number),
+        ]
+
+    def _manifest(self, name, store, number, **metadata):
+        metadata |= store.metadata(number, self.edition)
+        if self._options.indexes:
+            metadata["indexes"] = INDEXES
+        if self._options.is_fault_free:  # then a timeout could only mean a slow machine
+            metadata |= {field: "60s" for field in ("timeout", "readTimeout") if field in metadata}
         make = statecar_component if self._options.sidecar == "behind-daprd" else component
-        return make(STORE, store.type, version=store.version, **metadata)
+        return make(name, store.type, version=store.version, **metadata)
 
     def _make_sidecar(self, manifest):
         if self._options.sidecar == "daprd":

@@ -28,12 +28,14 @@ class Seen(NamedTuple):
     value: int
     etag: str | None = None
     balance: int = 0
+    since: float | None = None
 
 
 class Record:
     """What all clients share. Keys grow with clients, so that a few race on each."""
 
-    def __init__(self, clients):
+    def __init__(self, clients, revisits=0.0):
+        """`revisits` is the share of calls that go back to an old key."""
         # The hash tag puts them in one slot of a Redis Cluster, as a transaction there needs.
         self.accounts = [f"{{account}}-{number}" for number in range(clients + 1)]
         self._live_registers = clients // 2 + 1
@@ -41,7 +43,8 @@ class Record:
         self.calls = Counter()
         self.values = itertools.count(1)
         self.is_over = False
-        self._picks = 0
+        self.errors = Counter()
+        self._picks, self._revisits = 0, revisits
 
     @property
     def answered(self):
@@ -49,17 +52,21 @@ class Record:
 
     def pick_register(self, chance):
         self._picks += 1
+        if chance.random() < self._revisits:
+            return f"register-{chance.randint(0, self._picks // _CALLS_FOR_A_REGISTER)}"
         return f"register-{self._picks // _CALLS_FOR_A_REGISTER + chance.randrange(self._live_registers)}"
 
 
 class Client:
-    def __init__(self, api, record, chance, consistency):
+    def __init__(self, api, record, chance, consistency, pause):
         self.api, self._record, self._chance, self._consistency = api, record, chance, consistency
-        self._seen = {}
+        self._seen, self._pause = {}, pause
 
     async def work(self, mix):
         """The mix "updates" has only reads, and saves with an ETag, of keys that exist."""
         while not self._record.is_over:
+            if self._pause:
+                await asyncio.sleep(self._chance.uniform(0, 2 * self._pause))
             if mix == "updates":
                 await self._touch()
             elif mix == "transfers" or self._chance.random() < 0.2:
@@ -73,7 +80,7 @@ class Client:
         if reply.outcome is not Outcome.OK:
             return None
         stored = json.decode(reply.body) if reply.body else {"write": ABSENT, "balance": 0}
-        seen = self._seen[key] = Seen(stored["write"], reply.etag, stored["balance"])
+        seen = self._seen[key] = Seen(stored["write"], reply.etag, stored["balance"], start)
         self._record.history.append(Op(key, False, seen.value, start, end, etag=seen.etag))
         return seen
 
@@ -82,11 +89,9 @@ class Client:
         value = next(self._record.values)
         item = self._item(key, value, over, over.balance if over else 0)
         reply, start, end = await self._call(self.api.save, item)
-        self._record.history.append(
-            Op(key, True, value, start, end, reply.outcome, over and over.value, reply.etag)
-        )
+        self._note_write(key, value, over, reply, start, end)
         if reply.etag:
-            self._seen[key] = Seen(value, reply.etag)
+            self._seen[key] = Seen(value, reply.etag, since=start)
         return reply.outcome
 
     async def _use_register(self, key):
@@ -107,7 +112,7 @@ class Client:
 
     async def _delete(self, key, over):
         reply, start, end = await self._call(self.api.delete, self._item(key, ABSENT, over, 0))
-        self._record.history.append(Op(key, True, ABSENT, start, end, reply.outcome, over and over.value))
+        self._note_write(key, ABSENT, over, reply, start, end)
 
     async def _touch(self):
         key = self._chance.choice(self._record.accounts)
@@ -126,9 +131,13 @@ class Client:
         ]
         reply, start, end = await self._call(self.api.transact, items)
         for key, seen in zip(keys, before, strict=True):
-            self._record.history.append(
-                Op(key, True, value, start, end, reply.outcome, seen.value, None, True)
-            )
+            self._note_write(key, value, seen, reply, start, end, in_transaction=True)
+
+    def _note_write(self, key, value, over, reply, start, end, in_transaction=False):
+        expected, since = over and over.value, over.since if over and over.etag else None
+        self._record.history.append(
+            Op(key, True, value, start, end, reply.outcome, expected, reply.etag, in_transaction, since)
+        )
 
     def _item(self, key, value, over, balance):
         options = {"consistency": self._consistency} | ({"concurrency": "first-write"} if over else {})
@@ -142,5 +151,6 @@ class Client:
         end, outcome = perf_counter(), reply.outcome
         self._record.calls[outcome] += 1
         if outcome in (Outcome.REFUSED, Outcome.UNKNOWN):
+            self._record.errors[reply.body] += 1
             await asyncio.sleep(_PAUSE_AFTER_AN_ERROR)
         return reply, start, end
