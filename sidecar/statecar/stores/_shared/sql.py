@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import itertools
 import os
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -226,11 +227,18 @@ async def apply_together(session: Session, writes: Sequence[Write]) -> None:
     """In one transaction, which reaches the log even if it only deletes keys that are absent."""
     async with _transaction(session):
         # Every sidecar locks rows in the same order, so two transactions cannot deadlock.
-        for write in sorted(writes, key=lambda write: write.key):
-            # Only an insert can lock a key that is absent.
-            if write.value is None and write.etag is None and not await session.save(write, b""):
-                raise Conflict(write.key)
-            await _apply(session, write)
+        in_order = sorted(writes, key=lambda write: write.key)
+        for is_plain, run in itertools.groupby(
+            in_order, lambda each: each.etag is None and not each.create_only
+        ):
+            if is_plain:
+                await session.overwrite(list(run))
+                continue
+            for write in run:
+                # Only an insert can lock a key that is absent.
+                if write.value is None and write.etag is None and not await session.save(write, b""):
+                    raise Conflict(write.key)
+                await _apply(session, write)
     try:
         await session.execute("COMMIT")
     except ConnectionLost as error:

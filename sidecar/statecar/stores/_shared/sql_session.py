@@ -94,6 +94,13 @@ class Session(ABC):
     async def delete(self, write: Write) -> bool:
         """Whether a row was deleted."""
 
+    async def overwrite(self, writes: Sequence[Write]) -> None:
+        """Saves and deletes with no condition, inside a transaction. It locks their keys in order."""
+        for write in writes:
+            await self.save(write, write.value or b"")  # only an insert can lock a key that is absent
+            if write.value is None:
+                await self.delete(write)
+
     @abstractmethod
     async def purge(self) -> int:
         """Deletes up to `PURGE_ROWS` expired rows, and says how many."""

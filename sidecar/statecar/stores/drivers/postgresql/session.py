@@ -143,6 +143,12 @@ class PostgresSession(Session):
             saved = await self.fetch(statements.update, *row, write.etag, write.kept_expiry is not None)
         return saved[0][1] if saved else None
 
+    async def overwrite(self, writes: Sequence[Write]) -> None:
+        statements = self._statements(max(writes, key=lambda write: write.strong))
+        await self.fetch(statements.upsert, *packed(await self._rows(writes)))
+        if deleted := [write.key for write in writes if write.value is None]:
+            await self.fetch(statements.delete_all, deleted)
+
     async def delete_batch(self, writes: Sequence[Write]) -> bool:
         """Of one consistency, with no ETags. Says whether any row was deleted."""
         return bool(
