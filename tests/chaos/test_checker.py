@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.chaos import checks
-from tests.chaos.history import ABSENT, Op, Outcome
+from tests.chaos.history import ABSENT, Cutover, Op, Outcome
 from tests.chaos.register import first_impossible
 
 OK, CONFLICT, REFUSED, UNKNOWN = Outcome
@@ -89,6 +89,36 @@ def read(value, etag=None):
 def test_findings_are_named(kind, calls):
     history = [Op(key="k", start=at, end=at + 0.5, **call) for at, call in enumerate(calls, 1)]
     assert [finding.kind for finding in checks.check(history, [5, -5])] == ([kind] if kind else [])
+
+
+AT_THE_CUTOVER = None
+
+
+@pytest.mark.parametrize(
+    ("kind", "calls"),
+    [
+        (None, [write(1), read(1, "a"), AT_THE_CUTOVER, read(1, "b")]),
+        (None, [write(1), read(1, "a"), AT_THE_CUTOVER, write(2, CONFLICT, 1, etag_since=2)]),
+        (None, [write(1), AT_THE_CUTOVER, write(2, CONFLICT, 1, etag_since=1, in_transaction=True)]),
+        (checks.MISSING_WRITE, [write(1), write(2), AT_THE_CUTOVER, read(1)]),
+        (checks.MISSING_WRITE, [write(1), write(ABSENT), AT_THE_CUTOVER, read(1)]),
+        (checks.MISSING_WRITE, [write(1), AT_THE_CUTOVER, write(2), read(1), read(2)]),
+        (checks.MISSING_WRITE, [write(1), write(2), AT_THE_CUTOVER, write(3, OK, 1, etag_since=1)]),
+        (checks.ETAG_REUSED, [write(1), read(1, "a"), AT_THE_CUTOVER, write(2), read(2, "a")]),
+        (checks.APPLIED_TWICE, [write(1), AT_THE_CUTOVER, read(1, "a"), read(1, "b")]),
+        (checks.NOT_A_REGISTER, [write(1), AT_THE_CUTOVER, read(1), write(2, CONFLICT, 1, etag_since=3)]),
+        (checks.NOT_A_REGISTER, [write(1), write(2, CONFLICT, 1, etag_since=1), AT_THE_CUTOVER]),
+        (
+            checks.REFUSED_BUT_WRITTEN,
+            [write(1), AT_THE_CUTOVER, write(2, CONFLICT, 1, etag_since=1), read(2)],
+        ),
+    ],
+)
+def test_a_cutover_excuses_only_new_etags(kind, calls):
+    history = [Op(key="k", start=at, end=at + 0.5, **call) for at, call in enumerate(calls, 1) if call]
+    at = calls.index(AT_THE_CUTOVER) + 1
+    findings = checks.check(history, [0], [Cutover(at, at + 0.5)])
+    assert [finding.kind for finding in findings] == ([kind] if kind else [])
 
 
 def test_money_that_appears_is_found():
