@@ -1,6 +1,7 @@
 """A store behind a socket: the Go example for what works, and a scripted store for what goes wrong."""
 
 import asyncio
+import inspect
 import socket
 import tempfile
 from pathlib import Path
@@ -136,6 +137,7 @@ class Scripted(grpc.GenericRpcHandler):
             self.requests.setdefault(method, []).append(request)
             reply = self.replies.get(method, StatusCode.UNIMPLEMENTED)
             reply = reply(request) if callable(reply) else reply
+            reply = await reply if inspect.isawaitable(reply) else reply
             if isinstance(reply, StatusCode):
                 await context.abort(reply, "as scripted, with hunter2")
             return reply.SerializeToString()
@@ -173,6 +175,43 @@ async def test_a_store_that_lacks_what_is_needed_does_not_load(scripted, feature
     with pytest.raises(Misconfigured, match=advice):
         async with open_client(SCRIPTED, "app", **metadata):
             pass
+
+
+async def test_no_write_overlaps_the_init_of_an_edit(scripted):
+    """It would be stored under the edit's settings, and be lost if the edit is then refused."""
+    events = []
+    in_set, end_set, in_init, end_init = (asyncio.Event() for _ in range(4))
+
+    async def slowly(name, began, may_end, reply):
+        events.append(f"{name} began")
+        began.set()
+        await may_end.wait()
+        events.append(f"{name} ended")
+        return reply
+
+    async with open_client(SCRIPTED, "app", table="old") as client:
+        scripted.replies["Delete"] = lambda _: slowly("write", in_set, end_set, messages.Empty())
+        scripted.replies["Init"] = lambda request: (
+            slowly("edit", in_init, end_init, StatusCode.INVALID_ARGUMENT)
+            if b"typo" in request
+            else messages.Empty()
+        )
+        driver = client.driver
+        early = asyncio.create_task(driver.delete(Write("early", None)))
+        await in_set.wait()
+        client.registry.apply(Snapshot([Assignment(SCRIPTED.definition(table="typo"))]))
+
+        async def has_begun():
+            return in_init.is_set() or await outcome(driver.ping()) is Unavailable
+
+        await eventually(has_begun)
+        end_set.set()
+        await early
+        await in_init.wait()
+        assert await outcome(driver.delete(Write("late", None))) is Unavailable
+        assert events == ["write began", "write ended", "edit began"]
+        end_init.set()
+        await eventually(lambda: client.save("k", b"1"))
 
 
 async def test_what_the_store_lacks_is_refused_unsent(scripted):

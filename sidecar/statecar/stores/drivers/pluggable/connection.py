@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 import urllib.parse
 from typing import TypeVar
 
@@ -77,9 +76,11 @@ class Connection:
         self.features: frozenset[str] = frozenset()
         self.max_operations: int | None = None
         self._displaced_by: set[Connection] = set()
-        """The edits whose `Init` has given the store other settings than these."""
+        """The edits whose `Init` may have given the store other settings than these."""
         self._in_init = asyncio.Lock()
-        self.last_init_ended = 0.0
+        self._calls = 0
+        self._is_idle = asyncio.Event()
+        self._is_idle.set()
         self._settings = settings
         self._channel: _Channel | None = None
         self._needs_init = True
@@ -97,21 +98,23 @@ class Connection:
                     await self.connect()
             except TimeoutError:
                 raise Unavailable("the store has not answered Init") from None
+        if self._displaced_by:  # the edit began while this call waited
+            raise Unavailable("the store is loading an edit")
         assert self._channel
-        return await self._channel.call(method, request, reply, write)
-
-    async def connect_in_place_of(self, old: "Connection") -> None:
-        """The store keeps one set of settings for each Component, so both cannot be in use at once."""
-        began = time.monotonic()
-        await self.connect()
-        await old.give_way_to(self)
-        if old.last_init_ended >= began:  # the store may have taken that one last
-            await self.connect()
+        self._calls += 1
+        self._is_idle.clear()
+        try:
+            return await self._channel.call(method, request, reply, write)
+        finally:
+            self._calls -= 1
+            if not self._calls:
+                self._is_idle.set()
 
     async def give_way_to(self, edit: "Connection") -> None:
+        """The store keeps one set of settings for each Component, so no call may overlap an edit's `Init`."""
         self._displaced_by.add(edit)
         async with self._in_init:
-            pass
+            await self._is_idle.wait()
 
     def resume_after(self, edit: "Connection") -> None:
         """Even an edit that failed may have left its settings with the store."""
@@ -146,8 +149,6 @@ class Connection:
             raise Unavailable("the store has not answered Init") from None
         except BadRequest as error:
             raise Misconfigured(str(error)) from None
-        finally:
-            self.last_init_ended = time.monotonic()
         self._needs_init = False
 
     async def _init(self, channel: _Channel) -> None:

@@ -35,9 +35,8 @@ class PluggableDriver(Driver[PluggableSettings]):
 
     async def open(self) -> None:
         if self._before_edit:
-            await self._store.connect_in_place_of(self._before_edit)
-        else:
-            await self._store.connect()
+            await self._before_edit.give_way_to(self._store)
+        await self._store.connect()
 
     async def close(self) -> None:
         if self._before_edit:
