@@ -9,7 +9,7 @@ import pytest
 
 from statecar.components.definitions import configuration
 from statecar.components.definitions.configuration import Api, Configuration, parse_configuration
-from statecar.components.definitions.configuration_file import read_configuration
+from statecar.components.definitions.configuration_file import read_configuration_spec
 from statecar.components.definitions.identity import Identity
 from statecar.components.definitions.model import (
     Assignment,
@@ -133,7 +133,7 @@ def test_a_file_is_read_as_daprd_reads_it(tmp_path, monkeypatch):
     monkeypatch.setenv("DENIED_TYPE", "state.redis")
     path = tmp_path / "config.yaml"
     path.write_text("\ufeffKind: Configuration\r\nSpec:\r\n  components: {deny: ['${DENIED_TYPE}']}\r\n")
-    assert read_configuration(path).denied_components == {"state.redis"}
+    assert parse_configuration(read_configuration_spec(path)).denied_components == {"state.redis"}
 
 
 @pytest.mark.parametrize(
@@ -147,7 +147,7 @@ def test_a_file_is_read_as_daprd_reads_it(tmp_path, monkeypatch):
 def test_a_file_whose_rules_would_be_skipped_is_refused(tmp_path, text, cause):
     (path := tmp_path / "config.yaml").write_text(text)
     with pytest.raises(Misconfigured, match=cause):
-        read_configuration(path)
+        read_configuration_spec(path)
 
 
 class Pod:

@@ -153,6 +153,16 @@ def _invalid(message: str) -> Misconfigured:
     return Misconfigured(message, "InvalidConfiguration")
 
 
+def only_daprd_can_apply(spec: Any) -> bool:
+    if not isinstance(spec, Mapping):
+        return False
+    try:
+        parse_configuration({**spec, "httpPipeline": None}, behind_dapr=True)
+    except Misconfigured:
+        return False
+    return True
+
+
 def _denied_apis(access: _Access) -> frozenset[tuple[str, Api]]:
     """An allow list binds only the protocols that it mentions, and the deny list wins."""
     allowed = {_target(rule, "allowed") for rule in access.allowed or ()}

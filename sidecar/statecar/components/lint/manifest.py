@@ -17,7 +17,7 @@ from statecar.components.definitions.component import (
     is_secret_store,
     is_state_component,
 )
-from statecar.components.definitions.configuration import parse_configuration
+from statecar.components.definitions.configuration import only_daprd_can_apply, parse_configuration
 from statecar.components.definitions.environment import read_variable, with_environment
 from statecar.components.definitions.field_names import unknown_fields
 from statecar.components.definitions.local_secrets import LOCAL_TYPES
@@ -113,22 +113,12 @@ def _check_configuration(manifest: Manifest, beside_dapr: bool) -> Iterator[Find
     try:
         warnings = parse_configuration(spec).warnings
     except Misconfigured as error:
-        if beside_dapr and _only_daprd_can_apply(spec):
+        if beside_dapr and only_daprd_can_apply(spec):
             yield Finding("note", f"it works only behind daprd; with Statecar alone, {error}")
         else:
             yield Finding("error", str(error))
     else:
         yield from (Finding("warning", message) for message in warnings)
-
-
-def _only_daprd_can_apply(spec: Any) -> bool:
-    if not isinstance(spec, Mapping):
-        return False
-    try:
-        parse_configuration({**spec, "httpPipeline": None}, behind_dapr=True)
-    except Misconfigured:
-        return False
-    return True
 
 
 def _check_other(component: Manifest, *, in_cluster: bool, beside_dapr: bool) -> Iterator[Finding]:

@@ -3,11 +3,18 @@
 import itertools
 import logging
 from collections.abc import Iterable
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from statecar.components.definitions.configuration import PROTOCOLS, Api, Configuration, parse_configuration
-from statecar.components.definitions.configuration_file import read_configuration
+from statecar.components.definitions.configuration import (
+    PROTOCOLS,
+    Api,
+    Configuration,
+    only_daprd_can_apply,
+    parse_configuration,
+)
+from statecar.components.definitions.configuration_file import read_configuration_spec
 from statecar.components.definitions.model import Definition, NamedConfiguration, Snapshot, StoreReport
 from statecar.components.registry import Registry
 from statecar.errors import Misconfigured, StateError, Unavailable
@@ -36,7 +43,10 @@ class Policy:
         self._config, self._registry, self._tracer = config, registry, tracer
         self._named: NamedConfiguration | None = None
         self._denied_stores: set[str] = set()
-        self._adopt(read_configuration(config.configuration) if config.configuration else Configuration())
+        if config.configuration:
+            self._load_file(config.configuration)
+        else:
+            self._adopt(Configuration())
         self._has_good_one = False
         if config.configuration_name:
             self._refuse(
@@ -85,6 +95,15 @@ class Policy:
 
     def denies(self, definition: Definition | None) -> bool:
         return bool(definition and self.configuration.denies_component(definition.type, definition.version))
+
+    def _load_file(self, path: Path) -> None:
+        spec, behind_dapr = read_configuration_spec(path), bool(self._config.pluggable_socket)
+        try:
+            self._adopt(parse_configuration(spec, behind_dapr=behind_dapr))
+        except Misconfigured as error:
+            if not (behind_dapr and only_daprd_can_apply(spec)):
+                raise Misconfigured(f"cannot read --config {path}: {error}") from None
+            self._leave_to_daprd(f"only daprd can apply --config, so call through daprd: {error}")
 
     def _load(self, named: NamedConfiguration) -> None:
         title = f"the Configuration {quote(named.name)}"

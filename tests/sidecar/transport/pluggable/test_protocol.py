@@ -25,7 +25,7 @@ from tests.support.api import (
 )
 from tests.support.behind_daprd import PACKAGE, SidecarBehindDaprd, SocketApi, statecar_component
 from tests.support.processes import free_port
-from tests.support.sidecar import clean_environment
+from tests.support.sidecar import clean_environment, write_manifests
 
 OUTBOX = {"outboxPublishPubsub": "events", "outboxPublishTopic": "orders"}
 PREFIXES = {"appid": "app||", "none": "", "name": "name||", "namespace": "shop.app||", "Team": "team||"}
@@ -272,3 +272,19 @@ def test_a_child_keeps_daprds_addresses(tmp_path, sidecar):
     assert "\nDAPR_HTTP_PORT=1\n" in printed
     assert "\nSTATECAR_HTTP_PORT=" in printed
     assert "another process is serving it" in run(sidecar.socket.parent)
+
+
+@pytest.mark.parametrize("has_middleware", [False, True])
+def test_daprds_own_configuration_file_is_taken(tmp_path, stack, has_middleware):
+    spec = {"features": [{"name": "HotReload", "enabled": False}]}
+    if has_middleware:
+        spec["httpPipeline"] = {"handlers": [{"name": "login", "type": "middleware.http.bearer"}]}
+    write_manifests(path := tmp_path / "config.yaml", {"kind": "Configuration", "spec": spec})
+    store = statecar_component("db", "state.in-memory")
+    sidecar = SidecarBehindDaprd(tmp_path, store, flags=["--config", path])
+    stack.enter_context(sidecar)
+    daprd = stack.enter_context(contextlib.closing(SocketApi(sidecar)))
+    daprd.put("db", "app||k", b"1")
+    assert daprd.value("db", "app||k") == b"1"
+    reply = sidecar.http.get("/v1.0/state/db/k")
+    assert "call through daprd" in reply.text if has_middleware else reply.text == "1"
