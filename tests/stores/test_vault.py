@@ -20,7 +20,7 @@ from tests.sidecar.editing import EditedStore, secret, secrets_from
 from tests.stores.servers.pki import another_ca
 from tests.stores.servers.vault import SERVER_NAME, Vault
 from tests.support import commands
-from tests.support.api import MISCONFIGURED, UNAVAILABLE, HttpApi, refused
+from tests.support.api import MISCONFIGURED, UNAVAILABLE, ApiError, HttpApi, refused
 from tests.support.processes import wait_until
 from tests.support.redis_server import RedisServer
 from tests.support.sidecar import Sidecar, component, write_manifests
@@ -345,3 +345,65 @@ async def test_under_the_operator_a_new_pod_knows_where_the_data_is(tmp_path, va
         assert (second.serving, second.error.cause) == (None, "DataLeftBehind")
         vault.put(name, db=0)
         await until(lambda: second.serving and not remembered().held)
+
+
+def test_a_live_move_between_stores_whose_secrets_are_in_vault(tmp_path, vault, redis, name):
+    vault.put(f"{name}-old", password=PASSWORD)
+    vault.put(f"{name}-new", password=PASSWORD, db=5, key="0f" * 16)
+    target = on_redis(
+        redis,
+        "new",
+        redisPassword=secret(f"{name}-new", "password"),
+        redisDB=secret(f"{name}-new", "db"),
+        primaryEncryptionKey=secret(f"{name}-new", "key"),
+    )
+
+    def manifests(**more):
+        return (
+            vault.component(),
+            on_redis(redis, redisPassword=secret(f"{name}-old", "password"), **more),
+            target,
+        )
+
+    def stored(db, key):
+        with redis.client.client() as client:
+            client.select(db)
+            try:
+                return client.hget(f"{name}||{key}", "data")
+            finally:
+                client.select(0)
+
+    def restart():
+        sidecar.kill()
+        sidecar.start()
+
+    def serves(value):
+        with contextlib.suppress(ApiError):
+            return api.value("store", "k") == value
+
+    with Sidecar(tmp_path, *manifests(), app_id=name) as sidecar:
+        api = HttpApi(sidecar)
+        api.put("store", "k", b"1")
+        sidecar.apply(*manifests(moveTo="new"))
+        wait_until(lambda: sidecar.health("store").get("move", {}).get("phase") == "Moved", 120, "the move")
+        api.put("store", "k", b"2")
+        assert stored(5, "k").endswith(f"||{name}-new".encode())
+
+        # The target's secret names an empty database: neither it nor the source may serve.
+        vault.put(f"{name}-new", password=PASSWORD, db=6, key="0f" * 16)
+        wait_until(lambda: sidecar.health("store").get("error"), what="the edit's refusal")
+        assert api.value("store", "k") == b"2"
+        restart()
+        with pytest.raises(ApiError):
+            api.put("store", "k", b"lost")
+
+        vault.put(f"{name}-new", password=PASSWORD, db=5, key="0f" * 16)
+        wait_until(lambda: serves(b"2"), what="the target")
+        with vault.sealed():
+            api.put("store", "k", b"3")
+            restart()
+            with refused(UNAVAILABLE):
+                api.get("store", "k")
+        wait_until(lambda: serves(b"3"), what="the target")
+        assert (stored(0, "k"), stored(6, "k")) == (b"1", None)
+    assert PASSWORD not in sidecar.log
