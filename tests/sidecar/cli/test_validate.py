@@ -238,8 +238,10 @@ def test_the_edit_that_it_names_passes_and_means_the_same_store(validate, tmp_pa
         '  a.yaml:1: Component "s": set spec.type to state.statecar and spec.version to v1, '
         "and add the metadata {name: storeType, value: state.postgresql} "
         "and {name: storeVersion, value: v2}\n"
+        '  a.yaml:1: Component "s": set spec.ignoreErrors to true, '
     ) in output
     edited = component("s", "state.statecar", storeType="state.postgresql", storeVersion="v2", **fields)
+    edited["spec"]["ignoreErrors"] = True
     middleware = daprs("Configuration", {"httpPipeline": {"handlers": [{"name": "oauth"}]}})
     way = way_in(validate, tmp_path, edited, bus, middleware)
     assert (validate("--strict", ".")[0], way["way"], way["edits"]) == (0, "behind-daprd", [])

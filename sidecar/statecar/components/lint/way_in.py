@@ -67,7 +67,7 @@ def way_in(resources: Sequence[Resource]) -> WayIn:
         way="behind-daprd" if reasons else "alone",
         reasons=reasons,
         apps_alone=sorted(named.difference(*reached)) if reasons and all(reached) else [],
-        edits=[Remark(each, edit) for each in resources if reasons and (edit := _edit(each))],
+        edits=[Remark(each, edit) for each in resources if reasons for edit in _edits(each)],
         hints=[] if reasons else list(_hints(resources)),
     )
 
@@ -90,8 +90,20 @@ def _needs_daprd(resource: Resource) -> Iterator[str]:
         yield f"its type is {quote(component_type(manifest))}"
 
 
-def _edit(resource: Resource) -> str | None:
-    if not is_store(resource) or is_for_statecar(resource.manifest):
+def _edits(resource: Resource) -> Iterator[str]:
+    if not is_store(resource):
+        return
+    if edit := _edit_of_type(resource):
+        yield edit
+    elif not is_for_statecar(resource.manifest):
+        return
+    is_reloaded = not claims_actor_store(SecretStoresAsked(resource).definition)
+    if is_reloaded and _section(resource.manifest, "spec", "ignoreErrors") is not True:
+        yield "set spec.ignoreErrors to true, or daprd exits on an edit while Statecar is down"
+
+
+def _edit_of_type(resource: Resource) -> str | None:
+    if is_for_statecar(resource.manifest):
         return None
     definition = SecretStoresAsked(resource).definition
     try:
