@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import signal
 import sqlite3
 
 import pytest
@@ -83,9 +84,44 @@ def test_a_key_rotation_that_daprd_does_not_follow(tmp_path, stack, redis_server
     api.put("db", "k", b"2")
     assert redis_server.client.hget("app||k", "data").endswith(b"||new")
     assert api.value("db", "k") == http(daprd.statecar).value("db", "k") == b"2"
+    daprd.process.send_signal(signal.SIGHUP)  # it starts again, and keeps its first key
+    wait_until(lambda: daprd.log.count("dapr initialized") > 1, what="daprd's second start")
+    wait_for_value(grpc(daprd), b"2")
     daprd.stop()
     daprd.start()
     wait_for_value(api, b"2")
+
+
+def test_one_edit_changes_the_type_and_hides_the_key_from_daprd(
+    tmp_path, stack, redis_server, store, http, grpc
+):
+    (tmp_path / "secrets.json").write_text(json.dumps({"key": "0f" * 16}))
+    vault = component("vault", "secretstores.local.file", secretsFile=str(tmp_path / "secrets.json"))
+    key, top = {"secretKeyRef": {"name": "key", "key": "key"}}, {"auth": {"secretStore": "vault"}}
+    before = component("db", "state.redis", top=top, redisHost=redis_server.address, primaryEncryptionKey=key)
+    daprd = stack.enter_context(DaprdWithStatecar(tmp_path, vault, before))
+    api = grpc(daprd)
+    api.put("db", "k", b"10")
+    edit(daprd, vault, store(top=top, PrimaryEncryptionKey=key))
+    wait_for_value(api, b"10")
+    api.put("db", "k", b"20")
+    assert http(daprd.statecar).value("db", "k") == b"20"
+    daprd.stop()
+    daprd.start()
+    wait_for_value(api, b"20")
+
+
+def test_with_ignore_errors_daprd_outlives_an_edit_while_statecar_is_down(tmp_path, stack, store, http):
+    spec = {"ignoreErrors": True}
+    daprd = stack.enter_context(DaprdWithStatecar(tmp_path, store(spec=spec)))
+    api = http(daprd)
+    api.put("db", "k", b"1")
+    daprd.statecar.kill()
+    daprd.apply(store(spec=spec, ttlInSeconds="500"))
+    wait_until(lambda: "Ignoring error processing component" in daprd.log, what="the failed reload")
+    daprd.statecar.start()
+    wait_until(lambda: daprd.log.count("Component loaded: db") > 1, 120, "daprd's next try, a minute later")
+    wait_for_value(api, b"1")
 
 
 @pytest.mark.parametrize("features", [[], ["-HotReload"]], ids=["reloading", "not-reloading"])

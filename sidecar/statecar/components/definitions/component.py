@@ -162,6 +162,8 @@ def define(manifest: Mapping[str, Any], secrets: Secrets, *, generation: int, re
         secret_names=secret_names,
         env_names=env_names,
         secret_source=secret_source and msgspec.structs.replace(secret_source, keys=keys),
+        encrypted_by_daprds_driver=base.type.lower() != STATECAR_TYPE
+        and any(item.name == "primaryEncryptionKey" for item in component.spec.metadata or ()),
         init_timeout=_init_timeout(component.spec.init_timeout) or base.init_timeout,
         problem=problem,
     )

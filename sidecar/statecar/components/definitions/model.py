@@ -53,6 +53,8 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
     fetch them, such as a sidecar of an earlier version, refuses the definition.
     """
     secret_source: SecretSource | None = None
+    encrypted_by_daprds_driver: bool = False
+    """daprd would serve it without Statecar, and keep its primary key through any later edit."""
     init_timeout: float = 5.0
     problem: Problem | None = None
     """Set when the source already knows that this cannot load."""

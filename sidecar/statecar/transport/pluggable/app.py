@@ -42,7 +42,7 @@ class PluggableApp(GrpcApp):
         async for request in call.messages(pb.ServerReflectionRequest):
             reply = pb.ServerReflectionResponse(valid_host=request.host, original_request=request)
             if request.HasField("list_services"):
-                self._daprd.keys.expect_new_daprd()  # it asks once, as it starts
+                self._daprd.starts()  # it asks once, as it starts
                 for name in dict.fromkeys(each.name for each in SERVICES):
                     reply.list_services_response.service.add(name=name)
             else:

@@ -13,12 +13,12 @@ from statecar.components.plan import key_prefix_of
 from statecar.components.slot import Slot
 from statecar.errors import Misconfigured, StateError, Unavailable, UnreadableValue
 from statecar.http2.request_headers import Headers
-from statecar.state.encryption import Cipher
+from statecar.state.encryption import Cipher, key_name
 from statecar.state.keys import ACTORS, OUTBOX, PLAIN, SEPARATOR, Space, check_length, is_outbox_marker
 from statecar.text import quote
 from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.pluggable.calls import component_name
-from statecar.transport.pluggable.key_memory import NO_KEY, KeyMemory, name_of_key
+from statecar.transport.pluggable.key_memory import DROPPED_KEY, NO_KEY, KeyMemory, name_of_key
 
 
 class OutOfStep(Misconfigured):
@@ -33,20 +33,28 @@ class Daprd:
         self._registry = sidecar.registry
         self._components: dict[str, Component] = {}
 
+    def starts(self) -> None:
+        """A key that daprd takes for its own driver outlasts the edit to `state.statecar`, with no `Init`."""
+        self.keys.expect_new_daprd()
+        for name, slot in self._registry.slots.items():
+            if slot.wanted.encrypted_by_daprds_driver:
+                fields = "primaryencryptionkey", "secondaryencryptionkey"
+                self.keys.learn(name, *(slot.wanted.metadata.get(field, "") for field in fields))
+
     def component(self, headers: Headers) -> "Component":
         slot = self._registry.slot(name := component_name(headers))
-        known, check = self._components.get(name), self.keys.checks.get(name)
-        if not (known and known.is_current(slot, check)):
-            known = self._components[name] = Component(slot, self._registry.identity, check)
+        known, checks = self._components.get(name), self.keys.checks_for(name)
+        if not (known and known.is_current(slot, checks)):
+            known = self._components[name] = Component(slot, self._registry.identity, checks)
         return known
 
 
 class Component:
     """One Component as daprd may see it: as it is served, or as it was last edited."""
 
-    def __init__(self, slot: Slot, identity: Identity, key_check: str | None) -> None:
+    def __init__(self, slot: Slot, identity: Identity, key_checks: tuple[str, ...]) -> None:
         self.name = slot.name
-        self._slot, self._wanted, self._store, self._key_check = slot, slot.wanted, slot.serving, key_check
+        self._slot, self._wanted, self._store, self._key_checks = slot, slot.wanted, slot.serving, key_checks
         self._app_id = identity.app_id
         plans = [slot.serving.plan] if slot.serving else []
         self.has_outbox = any(plan.common.has_outbox for plan in plans)
@@ -57,15 +65,15 @@ class Component:
             self._prefixes.append(key_prefix_of(wanted, identity))
             if not wanted.problem:
                 ciphers.append(load_cipher(wanted, read_unencrypted=False, write_unencrypted=False))
-        self._is_plain = key_check == NO_KEY or (key_check is None and not any(ciphers))
-        self._key: tuple[Cipher, str] | None = None
+        self._ciphers = list(filter(None, ciphers))
+        self._is_plain = key_checks in ((NO_KEY,), (DROPPED_KEY,)) or not (key_checks or self._ciphers)
+        self._may_have_a_key = bool(self._ciphers) or DROPPED_KEY in key_checks
+        named = ((cipher, name_of_key(check, cipher)) for check in key_checks for cipher in self._ciphers)
+        self._key = next(((cipher, name) for cipher, name in named if name), None)
         """Has daprd's key, under this name."""
-        for cipher in filter(None, ciphers):
-            if key_check and not self._key and (name := name_of_key(key_check, cipher)):
-                self._key = cipher, name
 
-    def is_current(self, slot: Slot, key_check: str | None) -> bool:
-        return slot.wanted is self._wanted and slot.serving is self._store and key_check == self._key_check
+    def is_current(self, slot: Slot, key_checks: tuple[str, ...]) -> bool:
+        return slot.wanted is self._wanted and slot.serving is self._store and key_checks == self._key_checks
 
     def locate(self, sent_key: str) -> tuple[Space, str]:
         """The key's space, and the key within it."""
@@ -87,12 +95,17 @@ class Component:
 
     def from_daprd(self, value: bytes, space: Space) -> bytes:
         """daprd encrypts only plain keys' values."""
-        if self._is_plain or space is not PLAIN:
+        if space is not PLAIN:
             return value
-        cipher, _ = self._shared_key()
-        with contextlib.suppress(UnreadableValue):
-            if (plain := cipher.decrypt(value)) is not value:
-                return plain
+        if self._is_plain:
+            if self._may_have_a_key and key_name(value):
+                raise self._out_of_step("still encrypts, with a key from before an edit")
+            return value
+        self._shared_key()
+        for cipher in self._ciphers:
+            with contextlib.suppress(UnreadableValue):
+                if (plain := cipher.decrypt(value)) is not value:
+                    return plain
         raise self._out_of_step("sent a value that is not encrypted with the Component's key")
 
     def for_daprd(self, value: bytes, space: Space) -> bytes:
@@ -105,7 +118,7 @@ class Component:
     def _shared_key(self) -> tuple[Cipher, str]:
         if self._key:
             return self._key
-        if self._key_check is None:
+        if not self._key_checks:
             raise self._out_of_step("has not told this sidecar whether it encrypts")
         raise self._out_of_step("encrypts with a key that the Component does not have")
 

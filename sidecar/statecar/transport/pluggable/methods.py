@@ -45,7 +45,9 @@ Item = pb.SetRequest | pb.DeleteRequest
 @starting.add("Init", pb.InitRequest)
 async def init(daprd: Daprd, request: pb.InitRequest, headers: Headers) -> None:
     """Definitions come from the sidecar's own source. daprd knows this field in only one spelling."""
-    daprd.keys.learn(component_name(headers), request.metadata.properties.get("primaryEncryptionKey", ""))
+    given = request.metadata.properties
+    keys = given.get("primaryEncryptionKey", ""), given.get("secondaryEncryptionKey", "")
+    daprd.keys.learn(component_name(headers), *keys)
 
 
 @starting.add("Features", pb.Empty)

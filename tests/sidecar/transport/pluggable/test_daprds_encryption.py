@@ -27,13 +27,14 @@ def out_of_step(mentioning):
 def world(tmp_path, stack, shared_redis, key):
     (tmp_path / "secrets.json").write_text(json.dumps(KEYS))
 
-    def manifests(*names):
+    def manifests(*names, daprds_driver=False):
         references = [{"secretKeyRef": {"name": name, "key": name}} for name in names]
         fields = dict(zip(("primaryEncryptionKey", "secondaryEncryptionKey"), references, strict=False))
         fields |= {"redisHost": shared_redis.address, "compression": "zstd", "actorStateStore": "true"}
+        make = component if daprds_driver else statecar_component
         return (
             component("vault", "secretstores.local.file", secretsFile=str(tmp_path / "secrets.json")),
-            statecar_component("db", "state.redis", top={"auth": {"secretStore": "vault"}}, **fields),
+            make("db", "state.redis", top={"auth": {"secretStore": "vault"}}, **fields),
         )
 
     sidecar = stack.enter_context(SidecarBehindDaprd(tmp_path, *manifests("old"), app_id=key))
@@ -41,7 +42,7 @@ def world(tmp_path, stack, shared_redis, key):
         sidecar=sidecar,
         daprd=stack.enter_context(contextlib.closing(SocketApi(sidecar))),
         own=stack.enter_context(contextlib.closing(HttpApi(sidecar))),
-        edit=lambda *names: sidecar.edit("db", *manifests(*names)),
+        edit=lambda *names, **options: sidecar.edit("db", *manifests(*names, **options)),
         sent=f"{key}||k",
         stored=lambda: shared_redis.client.hget(f"{key}||k", "data"),
     )
@@ -100,3 +101,42 @@ def test_when_the_two_disagree_no_ciphertext_passes_as_a_value(world):
     assert cipher("new").decrypt(daprd.value("db", sent)) == VALUE
     with out_of_step("not encrypted"):
         daprd.put("db", sent, VALUE)
+
+
+def test_a_daprd_that_starts_again_in_the_same_process_gets_a_key_that_it_has(world):
+    daprd, sent, old, new = world.daprd, world.sent, cipher("old"), cipher("new")
+    daprd.start("db", primaryEncryptionKey=KEYS["old"])
+    world.edit("new", "old")
+    for writer in (old, old, new):  # twice on SIGHUP, and then as a new process
+        daprd.start("db", primaryEncryptionKey=KEYS["new"], secondaryEncryptionKey=KEYS["old"])
+        daprd.put("db", sent, writer.encrypt(VALUE))
+        assert old.decrypt(daprd.value("db", sent)) == VALUE
+    assert not world.edit("new").get("error")
+    assert new.decrypt(daprd.value("db", sent)) == VALUE
+
+    daprd.start("db")  # on SIGHUP, after the field got its capital P
+    with out_of_step("still encrypts"):
+        daprd.put("db", sent, new.encrypt(b"1"))
+    assert world.own.value("db", "k") == VALUE
+
+
+def test_daprd_keeps_the_key_that_it_took_for_its_own_driver(world):
+    daprd, sent, old = world.daprd, world.sent, cipher("old")
+    world.edit("old", daprds_driver=True)
+    daprd.start("another")
+    daprd.init("db")  # one edit changed the type, and hid the key from daprd
+    world.edit("old")
+    daprd.put("db", sent, old.encrypt(VALUE))
+    assert world.own.value("db", "k") == old.decrypt(daprd.value("db", sent)) == VALUE
+
+
+def test_daprds_ciphertext_is_not_stored_once_the_component_has_no_key(tmp_path, stack):
+    sidecar = stack.enter_context(SidecarBehindDaprd(tmp_path, statecar_component("db", "state.in-memory")))
+    daprd = stack.enter_context(contextlib.closing(SocketApi(sidecar)))
+    sealed = cipher("old").encrypt(VALUE)
+    daprd.start("db", primaryEncryptionKey=KEYS["old"])
+    daprd.start("db")  # on SIGHUP
+    with out_of_step("still encrypts"):
+        daprd.put("db", "app||k", sealed)
+    daprd.put("db", "app||k", VALUE)
+    assert daprd.value("db", "app||k") == VALUE
