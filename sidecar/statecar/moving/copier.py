@@ -91,7 +91,7 @@ class Copier:
         """Writes even what looks the same, as its ETag must change with the source's."""
         versions: dict[Name, Version] = {}
         names = by_space(filter(self.covers, names))
-        for name in names:
+        for name in names if self._store.plan.capabilities.max_key_bytes else ():
             try:
                 space, key = split(name)
                 self._store.stored_key(key, space)
@@ -171,7 +171,7 @@ class Copier:
         if isinstance(found, StateError):
             raise cannot_move(name, found)
         space, key = split(name)
-        metadata = _NO_EXPIRY
+        metadata = _NO_EXPIRY if self._store.plan.common.default_ttl else {}
         if found and found.expires_at:  # rounded up, so that the copy never expires first
             metadata = {"ttlInSeconds": str(min(max(math.ceil(found.expires_at - time.time()), 1), MAX_TTL))}
         if name[1]:

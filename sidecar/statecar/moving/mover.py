@@ -14,7 +14,6 @@ from statecar.moving.cutover import Cutover
 from statecar.moving.following import Follower
 from statecar.moving.sides import Blocked, Side, copied_spaces_of, describe, space_of, spaces_of
 from statecar.moving.tenure import Tenure
-from statecar.state.batches import MAX_BATCH_KEYS
 from statecar.state.election import Deposed
 from statecar.state.keys import PLAIN
 from statecar.state.move_journal import Consent, Name
@@ -25,7 +24,8 @@ _FOLLOW_SECONDS = 0.25
 _RETRY_SECONDS = 1.0
 _BATCHES_PER_SECOND = 100
 """When paced. A call may have to wait for one batch, so they are small."""
-_FEWEST_KEYS = 8
+_BATCHES_PER_PAGE = 4
+_FEWEST_KEYS, _MOST_KEYS = 8, 1000
 _NEXT: dict[Stage, Stage] = {
     "count": "prune",
     "prune": "copy",
@@ -39,10 +39,11 @@ _PASSES_AHEAD: dict[Stage, int] = {"prune": 3, "copy": 3, "compare": 2, "extras"
 class Mover:
     def __init__(self, source: Store, target: Store, move: Move) -> None:
         """Both stores bypass their gates."""
-        self._tenure = Tenure(Side(source), Side(target), move)
-        self._follower = Follower(self._tenure)
         self._rate = source.plan.common.move_rate or math.inf
-        self._batch_keys = int(min(max(self._rate / _BATCHES_PER_SECOND, _FEWEST_KEYS), MAX_BATCH_KEYS))
+        self._batch_keys = int(min(max(self._rate / _BATCHES_PER_SECOND, _FEWEST_KEYS), _MOST_KEYS))
+        page_keys = min(_BATCHES_PER_PAGE * self._batch_keys, _MOST_KEYS)
+        self._tenure = Tenure(Side(source, page_keys), Side(target, page_keys), move)
+        self._follower = Follower(self._tenure)
         self._followed_at = self._next_batch_at = self._next_hold_at = 0.0
         self._pause_after_hold = _RETRY_SECONDS
         self._seconds_per_key = 0.0

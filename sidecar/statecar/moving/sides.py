@@ -1,7 +1,8 @@
 """Reads a move's source or target in batches, by the names that journals use."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterable, Sequence
+from typing import TypeVar
 
 from statecar.errors import Misconfigured, StateError
 from statecar.state.batches import BatchSize
@@ -9,9 +10,10 @@ from statecar.state.keys import ACTORS, OUTBOX, PLAIN, SEPARATOR, Space
 from statecar.state.move_journal import Name
 from statecar.state.move_record import Move
 from statecar.state.reads import ReadOptions, Result
-from statecar.state.scan import KEYS_PER_PAGE
 from statecar.state.store import Store
 from statecar.text import quote
+
+T = TypeVar("T")
 
 _DECODED = ReadOptions(latest=True)
 _AS_STORED = ReadOptions(latest=True, as_stored=True)
@@ -27,8 +29,9 @@ class Blocked(Misconfigured):
 
 
 class Side:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, page_keys: int) -> None:
         self.store = store
+        self._page_keys = page_keys
         self._batch = BatchSize()
         self._ahead: tuple[tuple[Space, str], asyncio.Task[Page]] | None = None
 
@@ -39,13 +42,11 @@ class Side:
             ahead[1] if ahead and ahead[0] == (space, cursor) else self._page(space, cursor)
         )
         if cursor is not None:
-            listing = asyncio.create_task(self._page(space, cursor))
-            listing.add_done_callback(lambda done: done.cancelled() or done.exception())  # it may go unused
-            self._ahead = (space, cursor), listing
+            self._ahead = (space, cursor), _start(self._page(space, cursor))
         return names, cursor
 
     async def _page(self, space: Space, cursor: str | None) -> Page:
-        page = await self.store.run(lambda store: store.scan(space, "", cursor, KEYS_PER_PAGE, _DECODED))
+        page = await self.store.run(lambda store: store.scan(space, "", cursor, self._page_keys, _DECODED))
         partitions, mark = page.partitions if space is PLAIN else {}, SEPARATOR if space is OUTBOX else ""
         return [(mark + key, partitions.get(key, "")) for key in dict.fromkeys(page.keys)], page.cursor
 
@@ -64,10 +65,22 @@ class Side:
     async def read(
         self, names: Sequence[Name], *, as_stored: bool = False
     ) -> AsyncIterator[list[tuple[Name, Result]]]:
-        while names:
-            results = await self.read_some(names, as_stored=as_stored)
-            yield list(zip(names, results, strict=False))
-            names = names[len(results) :]
+        """Reads the next batch while the caller handles this one."""
+        reading: Awaitable[list[Result]] | None = (
+            self.read_some(names, as_stored=as_stored) if names else None
+        )
+        while reading:
+            results = await reading
+            batch, names = list(zip(names, results, strict=False)), names[len(results) :]
+            reading = _start(self.read_some(names, as_stored=as_stored)) if names else None
+            yield batch
+
+
+def _start(work: Coroutine[None, None, T]) -> asyncio.Task[T]:
+    """For a result that may go unused."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task
 
 
 def spaces_of(move: Move) -> tuple[Space, ...]:

@@ -39,6 +39,7 @@ class PostgresDriver(SqlDriver[V1Settings | V2Settings, PostgresSession]):
             cleanup_interval=settings.cleanup_interval,
         )
         self.call_timeout = settings.timeout
+        self.reads_is_json = isinstance(settings, V1Settings)
         self._layout = V1(settings) if isinstance(settings, V1Settings) else V2(settings)
         self._writes: dict[tuple[bool, ...], Coalescer[Write, str | None]] = defaultdict(
             lambda: Coalescer(self._write_batch, max_items=256)

@@ -1,7 +1,6 @@
 """Lists the state entries on one server."""
 
 import asyncio
-import contextlib
 import hashlib
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -24,6 +23,10 @@ _CURSOR = re.compile(r"([0-9a-f]{12})-0-([0-9]{1,20})")
 # Redis serves nobody else during a step.
 _LONGEST_STEP = 2000
 _MOST_EXAMINED = 100_000
+# Several times quicker than packing each command.
+_PROBES = (
+    b"*3\r\n$4\r\nHGET\r\n$%d\r\n%b\r\n$7\r\nversion\r\n*3\r\n$7\r\nHEXISTS\r\n$%d\r\n%b\r\n$4\r\ndata\r\n"
+)
 
 
 class ForeignToken(BadRequest):
@@ -71,8 +74,10 @@ async def names_from(
     while True:
         following, found = await ask("SCAN", place, "MATCH", pattern, "COUNT", step)
         for name in found:
-            with contextlib.suppress(UnicodeDecodeError):  # no state key
+            try:  # noqa: SIM105 (`suppress` would cost more than the rest of the loop)
                 names.append(name.decode())
+            except UnicodeDecodeError:  # no state key
+                pass
         place, examined = int(following), examined + step
         if not place or len(names) >= limit or examined >= _MOST_EXAMINED:
             return place, names
@@ -100,12 +105,18 @@ async def entries_among(topology: Topology, node: Node, names: Sequence[str]) ->
 async def _are_entries(node: Node, names: Sequence[str], asking: bool) -> list[bool | Unavailable]:
     if not names:
         return []
-    probes = [probe for name in names for probe in (("HGET", name, "version"), ("HEXISTS", name, "data"))]
-    replies = await send_each(node, probes, asking)
+    if asking:
+        probes = [probe for name in names for probe in (("HGET", name, "version"), ("HEXISTS", name, "data"))]
+        replies = await send_each(node, probes, asking)
+    else:
+        packed = [_PROBES % (len(name), name, len(name), name) for name in map(str.encode, names)]
+        replies = await node.send(b"".join(packed), 2 * len(names))
     verdicts: list[bool | Unavailable] = []
     others: list[int] = []
     for name, version, has_data in zip(names, replies[::2], replies[1::2], strict=True):
-        if is_wrong_type(version) or is_wrong_type(has_data):
+        if has_data == 1 and type(version) is bytes:
+            verdicts.append(version.isdigit())
+        elif is_wrong_type(version) or is_wrong_type(has_data):
             if not holds_an_index(name):
                 others.append(len(verdicts))
             verdicts.append(False)
