@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from statecar.errors import Misconfigured, StateError
 from statecar.moving import start
-from statecar.moving.mover import Mover
 from statecar.moving.sides import Blocked
 from statecar.state.election import Deposed, Election
 from statecar.state.index_settings import KEY_ORDER
@@ -195,6 +194,8 @@ class Relocation:
                     await gate.changed()
 
     async def _stand_for_mover(self, source: Store, target: Store, move: Move) -> None:
+        from statecar.moving.mover import Mover  # most sidecars never need it
+
         async def lead(_: int) -> None:
             await source.lease.read_now()  # it says how the source's ETags end
             ended = await Mover(source, target, move).run()
@@ -259,10 +260,9 @@ class Relocation:
     def _consent(self, move: Move) -> Consent:
         if self._agreed == move.id:
             return Consent(self._lacking(), self._source.plan.common.hold_cutover, self._awaited)
-        app = quote(self._source.plan.app_id)
-        return Consent(
-            f"a sidecar of the app {app} cannot use the target: {self._problem or 'it is connecting'}"
-        )
+        app, problem = quote(self._source.plan.app_id), self._problem
+        said = f"a sidecar of the app {app} cannot use the target: {problem or 'it is connecting'}"
+        return Consent(said) if problem and not problem.is_transient else Consent(awaited=said)
 
     def _lacking(self) -> str:
         gate, can = self._source.gate, self._plan.capabilities
