@@ -6,6 +6,7 @@ from statecar.components.definitions.component import is_for_statecar
 from statecar.components.definitions.configuration import parse_configuration
 from statecar.components.definitions.model import Problem
 from statecar.components.lint.manifest import check_applied
+from statecar.components.lint.move_target import move_problem
 from statecar.errors import Misconfigured
 from statecar_operator.components.directory import Directory
 from statecar_operator.components.fields import last_applied, normalized
@@ -33,6 +34,9 @@ class Warnings:
             entry = self._directory.entry((namespace, manifest["metadata"].get("name", "")))
             running = running_apps(self._summaries())[namespace]
             warnings += warnings_of_loss(before, after, running, entry)
+            neighbours = map(normalized, self._directory.components.within(namespace))
+            if after and (problem := move_problem(after, neighbours)):
+                warnings.append(problem)
             if self._beside_dapr and after and is_for_statecar(after):
                 warnings += _warnings_of_missing_statecar(before, after, running)
         return warnings

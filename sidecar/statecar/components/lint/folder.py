@@ -25,6 +25,7 @@ from statecar.components.definitions.secret_source import KUBERNETES_TYPE, requi
 from statecar.components.definitions.spelling import near_miss
 from statecar.components.lint.dry_load import STAND_IN
 from statecar.components.lint.manifest import ClusterSecrets, Finding, Severity, check_manifest
+from statecar.components.lint.move_target import move_problem
 from statecar.components.plan import claims_actor_store
 from statecar.components.resiliency.policies import Policies
 from statecar.errors import Misconfigured
@@ -109,6 +110,12 @@ def check_together(
                 beside_dapr=destination.beside_dapr,
             )
         yield from ((resource, finding) for finding in findings)
+        if is_store(resource):
+            neighbours = (
+                each.manifest for each in known if is_store(each) and _share_a_namespace(each, resource)
+            )
+            if problem := move_problem(resource.manifest, neighbours):
+                yield resource, Finding("error", problem)
         if resource.kind == "Resiliency":
             yield from ((resource, finding) for finding in _check_targets(resource, known))
     yield from _clashes(resources)
@@ -228,12 +235,22 @@ def _check_targets(resiliency: Resource, known: Sequence[Resource]) -> Iterator[
 def _clashes(resources: Sequence[Resource]) -> Iterator[tuple[Resource, Finding]]:
     # Who holds each name, and the role of actor store.
     holders: defaultdict[tuple[str, str, str], dict[str | None, Resource]] = defaultdict(dict)
+    # A move's target may be written as the Component will be afterwards.
+    targets = {
+        SecretStoresAsked(each).definition.metadata.get("moveto", "").strip()
+        for each in resources
+        if is_store(each)
+    }
     for each in resources:
         if is_store(each):
             claims = claims_actor_store(SecretStoresAsked(each).definition)
             if other := _claim(holders[each.namespace, "store", each.name], each):
                 yield each, Finding("error", f"the name is also used at {other.where}")
-            elif claims and (other := _claim(holders[each.namespace, "actors", ""], each)):
+            elif (
+                claims
+                and each.name not in targets
+                and (other := _claim(holders[each.namespace, "actors", ""], each))
+            ):
                 yield each, Finding("error", f"actorStateStore is also set at {other.where}")
         elif _is_secret_store(each) and (
             other := _claim(holders[each.namespace, "secrets", each.name], each)
