@@ -18,6 +18,7 @@ spec:
         - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
         - {name: Serving, type: integer, jsonPath: .status.serving}
         - {name: Sidecars, type: integer, jsonPath: .status.sidecars}
+        - {name: Move, type: string, jsonPath: .status.move}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message'}
       schema:
@@ -93,6 +94,23 @@ spec:
                 serving:
                   description: Of those, how many serve this generation with the current Secrets.
                   type: integer
+                move:
+                  description: The move of the app that has furthest to go, in a few words.
+                  type: string
+                moves:
+                  description: While the Component has moveTo, the move of each app that has a sidecar running.
+                  type: array
+                  items:
+                    type: object
+                    required: [app, phase, target]
+                    properties:
+                      app: {type: string}
+                      phase: {type: string, enum: [Copying, Verifying, Ready, Moved, Blocked]}
+                      target: {type: string}
+                      keysDone: {type: integer}
+                      keysTotal: {type: integer}
+                      secondsLeft: {type: integer}
+                      reason: {type: string}
                 conditions:
                   type: array
                   x-kubernetes-list-type: map

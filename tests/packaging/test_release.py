@@ -124,8 +124,9 @@ class Rollout:
 
     def export(self, store, *, old, app="app"):
         file = self.folder / f"{store}-{app}-{'old' if old else 'new'}.jsonl"
-        skip = ["--skip-actors"] * (not old and store in ("plain", "compressed", "both"))
-        self.command("export", self.file, file, "--store", store, "-a", app, "--overwrite", *skip, old=old)
+        flags = [] if old else ["--plain-text"]
+        flags += ["--skip-actors"] * (not old and store in ("plain", "compressed", "both"))
+        self.command("export", self.file, file, "--store", store, "-a", app, "--overwrite", *flags, old=old)
         return file
 
     def restore(self, file, *, old):
@@ -178,7 +179,7 @@ def hours_left(found):
 def entries(export):
     """An import rounds an expiry up, so only its presence counts."""
     lines = [json.loads(line, parse_float=str) for line in export.read_bytes().splitlines()]
-    return sorted(json.dumps(line | {"expiresAt": "expiresAt" in line}) for line in lines)
+    return sorted(json.dumps(line | {"expiresAt": "expiresAt" in line}) for line in lines if "key" in line)
 
 
 def fill(pod):

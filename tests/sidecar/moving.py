@@ -69,9 +69,9 @@ class Moving:
             pipe.execute()
 
     def stored(self, prefix=None):
-        """Without the keyspace record."""
+        """Without the reserved keys."""
         names = list(self.redis.scan_iter(f"{prefix or self.app}||*", count=5000))
-        names = [name for name in names if not name.endswith(RECORD.encode())]
+        names = [name for name in names if b"||||statecar-" not in name]
         with self.redis.pipeline(transaction=False) as pipe:
             for name in names:
                 pipe.hget(name, "data")

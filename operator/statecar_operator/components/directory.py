@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from statecar.components.definitions.component import in_scope, is_state_component
+from statecar.components.definitions.component import in_scope, is_for_statecar, is_state_component
 from statecar.components.definitions.model import (
     Assignment,
     Definition,
@@ -25,6 +25,7 @@ from statecar.components.lint.dry_load import load_problem
 from statecar_operator.components.changes import Changes
 from statecar_operator.components.fields import field_problem, normalized
 from statecar_operator.components.last_good import LastGoodSpecs, ReportedPlace, ResolvedSpec, ServedSpec
+from statecar_operator.components.outside_writers import OutsideWriter, objection
 from statecar_operator.components.resolve import resolve, secret_store_named_by, secrets_named_by
 from statecar_operator.kube.cache import ObjectCache
 from statecar_operator.kube.client import ApiError, Kube, path
@@ -43,7 +44,7 @@ class Entry:
     problem: Problem | None
     last_good: LastGoodSpecs = field(default_factory=LastGoodSpecs)
 
-    def assignment(self, app_id: str) -> Assignment:
+    def assignment(self, app_id: str, outside_writer: str = "") -> Assignment:
         last_good = self.last_good.for_app(app_id, self.wanted)
         as_served = last_good and self.last_good.as_served(app_id, last_good)
         wanted = self.wanted.definition
@@ -56,6 +57,7 @@ class Entry:
             as_served,
             self.last_good.holds(app_id, self.wanted),
             self.last_good.fetched_place(app_id),
+            outside_writer,
         )
 
 
@@ -77,6 +79,7 @@ class Directory:
         self._views: defaultdict[str, dict[str, View]] = defaultdict(dict)
         self._secret_names: defaultdict[str, dict[str, frozenset[str]]] = defaultdict(dict)
         self._usable_resiliencies: dict[str, list[Manifest]] = {}
+        self._outside_writers: dict[str, list[OutsideWriter]] = {}
         self._stale: set[Key] = set()
         self._resolving: dict[Key, asyncio.Task[None]] = {}
         self._retries: dict[Key, asyncio.TimerHandle] = {}
@@ -102,7 +105,7 @@ class Directory:
             entries = self.entries.get(namespace, {})
             views[app_id] = View(
                 {
-                    name: entry.assignment(app_id)
+                    name: entry.assignment(app_id, self._objection(entry.wanted, app_id))
                     for name, entry in entries.items()
                     if entry.wanted.allows(app_id)
                 },
@@ -113,6 +116,19 @@ class Directory:
                 ],
             )
         return views[app_id]
+
+    def set_outside_writers(self, writers: dict[str, list[OutsideWriter]]) -> None:
+        before, self._outside_writers = self._outside_writers, writers
+        for namespace in {*before, *writers}:
+            if before.get(namespace) != writers.get(namespace):
+                self._announce(namespace)
+
+    def _objection(self, spec: ResolvedSpec, app_id: str) -> str:
+        component = self.components.get((spec.namespace, spec.definition.name))
+        writers = self._outside_writers.get(spec.namespace, ())
+        return objection(
+            writers, spec, app_id, is_for_statecar=bool(component and is_for_statecar(component))
+        )
 
     def configuration(self, namespace: str, name: str) -> NamedConfiguration:
         manifest = self.configurations.get((namespace, name))

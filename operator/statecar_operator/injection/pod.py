@@ -83,6 +83,7 @@ def inject(pod: Manifest, config: Config, trust: str) -> tuple[Manifest, list[st
         if variable["name"] == wire.CA_VARIABLE:
             variable["value"] = trust
     _introduce(pod, container, behind_dapr=behind_dapr)
+    _share_components(spec, container, given)
     pluggable.share_sockets(spec, container, given)
     _order(spec, container, after={*_MESH_CONTAINERS, *pluggable.component_names(given)})
     if any(name_of(other) in _MESH_PROXIES for other in spec["containers"]):
@@ -173,6 +174,27 @@ def _introduce(pod: Manifest, container: Manifest, *, behind_dapr: bool) -> None
     pod["metadata"]["labels"] = (pod["metadata"].get("labels") or {}) | labels
     for app in _apps(pod["spec"]):
         add_variables(app, variables | {"STATECAR_HTTP_PORT": http_port, "STATECAR_GRPC_PORT": grpc_port})
+
+
+def _share_components(spec: Manifest, container: Manifest, given: Annotations) -> None:
+    """Lets a `statecar` command in another container open the sidecar's Components as the sidecar would."""
+    if not (name := given.get("command-container", str)):
+        return
+    if not (command := next((each for each in _apps(spec) if name_of(each) == name), None)):
+        raise BadPod(
+            f"{given.spelling('command-container')} names {text.quote(name)}, which is no container here"
+        )
+    # The scratch volume has the Components. It is in memory, so it is no place for a snapshot.
+    unshared = ("TMPDIR", wire.ADDRESS_VARIABLE, wire.CA_VARIABLE, wire.TOKEN_VARIABLE)
+    add_missing(command, "env", [each for each in container["env"] if each["name"] not in unshared])
+    for mount in container["volumeMounts"]:
+        if mount["name"] != sidecar.IDENTITY_VOLUME and not mount_at(command, mount["mountPath"]):
+            shared = mount | {"readOnly": True} if mount["name"] == sidecar.SCRATCH_VOLUME else dict(mount)
+            command["volumeMounts"] = [*listed(command, "volumeMounts"), shared]
+    # Only the sidecar's user can read them.
+    command["securityContext"] = copy.deepcopy(container["securityContext"]) | (
+        command.get("securityContext") or {}
+    )
 
 
 def _order(spec: Manifest, container: Manifest, *, after: set[str]) -> None:

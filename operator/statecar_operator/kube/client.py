@@ -126,11 +126,11 @@ class Kube:
             return [], 0
 
     async def list(
-        self, url: str, labels: str = "", accept: str = "application/json"
+        self, url: str, labels: str = "", accept: str = "application/json", fields: str = ""
     ) -> tuple[list[Manifest], int]:
         """The items, and the resource version at which they were read."""
         items: list[Manifest] = []
-        params = {"limit": str(PAGE), "labelSelector": labels}
+        params = {"limit": str(PAGE), "labelSelector": labels, "fieldSelector": fields}
         while True:
             page = await self.call("GET", url, params=params, accept=accept)
             items += page["items"] or ()

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import signal
 import sys
 
 import msgspec
@@ -9,6 +10,25 @@ import msgspec
 from statecar_operator.config import Config, SidecarDefaults
 from statecar_operator.extra import require_operator_extra
 from statecar_operator.plugin import inject
+
+# The switches that go on to `statecar export` and `import`.
+_SWITCHES = {
+    "backup": {
+        "plain-text": "decrypt the values of an encrypted store",
+        "no-snapshot": "only read, and take each key as it then is",
+        "skip-actors": "leave out the app's actor state",
+        "allow-empty": "do not fail for finding no keys",
+    },
+    "restore": {
+        "overwrite": "replace keys that differ",
+        "prune": "delete the keys that the backup lacks",
+        "dry-run": "say what would change, and change nothing",
+        "unprefixed": "with keyPrefix none: all keys are this Component's",
+        "shared-prefix": "another Component, with other encryption, has this key prefix too",
+        "allow-empty": "do not fail for finding no keys",
+        "verbose": "name every key that differs or fails",
+    },
+}
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -19,11 +39,14 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="kubectl statecar", description="Inspect Statecar in a cluster.")
+    parser = argparse.ArgumentParser(
+        prog="kubectl statecar", description="Inspect Statecar, and back up an app's state."
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    online = argparse.ArgumentParser(add_help=False)
-    online.add_argument("--kubeconfig", metavar="FILE")
-    online.add_argument("--context", metavar="NAME")
+    reach = argparse.ArgumentParser(add_help=False)
+    reach.add_argument("--kubeconfig", metavar="FILE")
+    reach.add_argument("--context", metavar="NAME")
+    online = argparse.ArgumentParser(add_help=False, parents=[reach])
     online.add_argument("-o", "--output", choices=("text", "json"), default="text")
 
     check = commands.add_parser("check", parents=[online], help="find what is wrong, and name the fix")
@@ -33,6 +56,14 @@ def _parser() -> argparse.ArgumentParser:
     status.add_argument("-n", "--namespace", help="default: the context's")
     status.add_argument("-A", "--all-namespaces", action="store_true")
     status.set_defaults(run=_status)
+
+    for name, summary in (
+        ("backup", "save an app's state to a file"),
+        ("restore", "load an app's state from a file"),
+    ):
+        _add_transfer_arguments(
+            name, commands.add_parser(name, parents=[reach], help=summary, allow_abbrev=False)
+        )
 
     preview = commands.add_parser("inject", help="show manifests with their sidecars, without a cluster")
     source = preview.add_mutually_exclusive_group(required=True)
@@ -46,6 +77,57 @@ def _parser() -> argparse.ArgumentParser:
     )
     preview.set_defaults(run=_inject)
     return parser
+
+
+def _add_transfer_arguments(name: str, parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("component", metavar="COMPONENT")
+    add(
+        "file", metavar="FILE", help=f"JSON Lines; - for standard {'output' if name == 'backup' else 'input'}"
+    )
+    add("-a", "--app-id", required=True, help="whose state")
+    add("-n", "--namespace", help="default: the context's")
+    add("--prefix", help="only the keys that start with this, and no actor state")
+    add("--max-rate", type=int, metavar="N", help="keys a second, to spare a busy store")
+    for switch, meaning in _SWITCHES[name].items():
+        add(f"--{switch}", action="store_true", help=meaning)
+    if name == "backup":
+        add("--overwrite", action="store_true", help="replace the file")
+    else:
+        add("--decrypt-with", metavar="NAME", help="the Component with the file's key; default: COMPONENT")
+    add("--service-account", metavar="NAME", help="of the pod that does the work; default: the app's")
+    add("--label", type=label, action="append", default=[], metavar="NAME=VALUE", help="for that pod")
+    parser.set_defaults(run=_transfer, command=name)
+
+
+def label(written: str) -> tuple[str, str]:
+    name, value = written.split("=")
+    return name, value
+
+
+def _transfer(options: argparse.Namespace) -> int:
+    require_operator_extra()
+    from statecar.transfer.entries import TransferError
+    from statecar_operator.kube.client import ApiError
+    from statecar_operator.plugin import backups
+    from statecar_operator.plugin.cluster import Cluster
+
+    given = {name.replace("_", "-"): value for name, value in vars(options).items()}
+    flags = [f"--{name}" for name in _SWITCHES[options.command] if given[name]]
+    flags += [
+        f"--{name}={given[name]}"
+        for name in ("prefix", "max-rate", "decrypt-with")
+        if given.get(name) is not None
+    ]
+    run = backups.backup if options.command == "backup" else backups.restore
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the pod is deleted
+    try:
+        run(Cluster(options.kubeconfig, options.context), options, flags)
+    except (ApiError, TransferError, OSError) as error:
+        return _fail(str(error))
+    except KeyboardInterrupt:
+        return 130
+    return 0
 
 
 def _check(options: argparse.Namespace) -> int:

@@ -9,6 +9,7 @@ from statecar_operator.kube.client import ApiError, path
 from statecar_operator.names import is_ready, key_of
 from statecar_operator.plugin.cluster import Cluster, Install
 from statecar_operator.plugin.dapr_pods import DaprPods, is_running, survey
+from statecar_operator.status.moves import progress
 from statecar_operator.status.report import ComponentReport, PodReport, ReplicaReport
 
 
@@ -84,8 +85,14 @@ def render(status: Status) -> str:
             serving, wanted = str(store.serving_generation or "-"), str(store.wanted_generation)
             note = problem or ("" if store.current else "loading")
             pods.append((*head, store.name, serving, wanted, note))
+    moves = [
+        (c.namespace, c.name, app_id, move.target, progress(move), move.reason or "")
+        for c in status.components
+        for app_id, move in c.moves.items()
+    ]
     sections = [
         _table(components) if status.components else "No state Components.",
+        _table([("NAMESPACE", "COMPONENT", "APP", "TO", "MOVE", "REASON"), *moves]) if moves else "",
         _table(pods) if status.pods else "No connected sidecars.",
         "\n".join(f"Not connected: {pod}" for pod in status.disconnected),
         "\n".join(printable(f"Broken: {fault.message}: {fault.fix}") for fault in status.dapr.faults),

@@ -24,6 +24,7 @@ from statecar_operator.status.writer import StatusWriter
 from statecar_operator.streams.callers import Callers
 from statecar_operator.streams.peers import Peers
 from statecar_operator.streams.server import HELLO_SECONDS, Sidecar, Streams
+from statecar_operator.streams.writer_survey import WriterSurvey
 from statecar_operator.tls.certificates import Certificates
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,7 @@ class Replica:
         self._streams = streams = Streams(directory, Callers(kube, config), trust)
         self._peers = peers = Peers(kube, config, directory, own_pod=own_pod, trust=trust)
         self._status = StatusWriter(kube, directory, streams, peers, events_only=config.beside_dapr)
+        self._survey = WriterSurvey(kube, config.scopes, directory, self._status.summaries)
         self._records = Records(kube, config, directory)
         self._watches = Watches(kube, config, directory, streams, self._records)
         self._warnings = Warnings(directory, self._status.summaries, beside_dapr=config.beside_dapr)
@@ -78,6 +80,8 @@ class Replica:
                     while not self._peers.all_heard:
                         await asyncio.sleep(0.05)
             await self._directory.resolved("")
+            await self._survey.look()
+            parts.create_task(self._survey.run())
             parts.create_task(self._status.run())
             parts.create_task(self._records.run())
             await self._listen(listeners)

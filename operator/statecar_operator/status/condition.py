@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from statecar.components.definitions.model import Problem
 from statecar.stores.catalog import may_be_pluggable
 from statecar_operator.components.directory import Entry
 from statecar_operator.names import Manifest
+from statecar_operator.status import moves
+from statecar_operator.status.moves import Moves
 from statecar_operator.streams.summary import ReportCount
 
 
@@ -23,6 +25,7 @@ class ComponentStatus:
     """Connected, and in scope."""
     serving: int
     """Of those, how many serve this very definition."""
+    moves: Moves = field(default_factory=dict)
 
     @property
     def condition(self) -> tuple[int, str, str]:
@@ -40,6 +43,7 @@ class ComponentStatus:
             ready["message"],
             status.get("sidecars", 0),
             status.get("serving", 0),
+            moves.published_in(status),
         )
 
     def as_manifest(self, component: Manifest, now: str) -> Manifest:
@@ -62,6 +66,11 @@ class ComponentStatus:
             "sidecars": self.sidecars,
             "serving": self.serving,
             "conditions": [condition, *others],
+            **(
+                moves.as_manifest(self.moves)
+                if self.moves or "moves" in (component.get("status") or ())
+                else {}
+            ),
         }
 
 

@@ -3,6 +3,7 @@
 import msgspec
 
 from statecar.components.definitions.model import Problem
+from statecar.state.move_record import MoveStatus
 
 
 class PodStore(msgspec.Struct, frozen=True, rename="camel"):
@@ -32,6 +33,8 @@ class ComponentReport(msgspec.Struct, frozen=True, rename="camel"):
     message: str
     sidecars: int
     serving: int
+    moves: dict[str, MoveStatus] = {}
+    """By app id."""
 
 
 class Loss(msgspec.Struct, frozen=True):

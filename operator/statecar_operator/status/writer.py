@@ -8,10 +8,12 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 
 from statecar.components.definitions.component import is_state_component
+from statecar.state.move_record import MoveStatus
 from statecar_operator import metrics
 from statecar_operator.components.directory import Directory
 from statecar_operator.kube.client import ApiError, Kube, path
 from statecar_operator.names import STREAM_PORT, Key, Manifest, key_of
+from statecar_operator.status import moves
 from statecar_operator.status.condition import ComponentStatus, compute_status
 from statecar_operator.status.lost_stores import losses
 from statecar_operator.status.report import Loss
@@ -25,6 +27,7 @@ PASS_SECONDS = 0.25
 # How long a status must differ from the published one before it is written.
 CHANGE_DELAY_SECONDS = 0.5
 COUNT_DELAY_SECONDS = 2.0
+PROGRESS_DELAY_SECONDS = 10.0
 INCOMPLETE_DELAY_SECONDS = 12.0
 """Longer than a sidecar takes to move to another replica, or to give up on a store."""
 UNHEARD = (
@@ -53,15 +56,19 @@ class StatusWriter:
     def statuses(self) -> dict[Key, tuple[ComponentStatus, bool]]:
         apps: defaultdict[str, Counter[str]] = defaultdict(Counter)
         report_counts: defaultdict[Key, list[ReportCount]] = defaultdict(list)
+        reported: defaultdict[Key, list[tuple[str, MoveStatus]]] = defaultdict(list)
         for summary in self.summaries():
+            for namespace, name, app_id, move in summary.moves:
+                reported[namespace, name].append((app_id, move))
             for namespace, counts in summary.apps.items():
                 apps[namespace].update(counts)
             for count in summary.report_counts:
                 report_counts[count.namespace, count.name].append(count)
-        return {
-            key: compute_status(entry, apps[key[0]], report_counts[key])
-            for key, entry in self._directory.all_entries()
-        }
+        statuses = {}
+        for key, entry in self._directory.all_entries():
+            status, complete = compute_status(entry, apps[key[0]], report_counts[key])
+            statuses[key] = dataclasses.replace(status, moves=moves.by_app(reported[key])), complete
+        return statuses
 
     async def run(self) -> None:
         seen = None
@@ -108,6 +115,9 @@ class StatusWriter:
             published = (
                 self._announced.get(uid) if self._events_only else ComponentStatus.published_on(component)
             )
+            if published and not published.moves and uid in self._announced:
+                # An earlier version's CRD drops them, which must not cause one write after another.
+                published = dataclasses.replace(published, moves=self._announced[uid].moves)
             if published and not is_state_component(component):
                 await self._publish(component, published, None)
             if key not in statuses or not (entry := self._directory.entry(key)) or entry.wanted.uid != uid:
@@ -145,6 +155,10 @@ class StatusWriter:
                 kind = "Warning" if computed.ready == "False" else "Normal"
                 message = f"Generation {computed.generation}: {computed.message}"
                 await self._post(component, kind, computed.reason, message)
+            for event in moves.events(
+                published.moves if published else {}, computed.moves if computed else {}
+            ):
+                await self._post(component, *event)
         except ApiError as error:
             if error.status not in (404, 409):  # deleted or edited meanwhile
                 log.warning("cannot publish a status: %s", error)
@@ -171,6 +185,10 @@ def _write_delay(published: ComponentStatus | None, computed: ComponentStatus, c
     if published and published.generation == computed.generation and computed.sidecars < published.sidecars:
         turned_bad = computed.ready == "False" and published.condition != computed.condition
         return CHANGE_DELAY_SECONDS if turned_bad else INCOMPLETE_DELAY_SECONDS
+    if published and moves.outline(published.moves) != moves.outline(computed.moves):
+        return CHANGE_DELAY_SECONDS if complete else COUNT_DELAY_SECONDS
+    if published and dataclasses.replace(published, moves=computed.moves) == computed:
+        return PROGRESS_DELAY_SECONDS
     if published and published.condition == computed.condition:
         return COUNT_DELAY_SECONDS if complete else INCOMPLETE_DELAY_SECONDS
     return CHANGE_DELAY_SECONDS if complete or computed.ready == "False" else INCOMPLETE_DELAY_SECONDS

@@ -11,6 +11,7 @@ import msgspec
 
 from statecar.components.definitions.model import NamedConfiguration, Problem, StoreReport
 from statecar.components.sources import wire
+from statecar.state.move_record import MoveStatus
 from statecar_operator import metrics
 from statecar_operator.components.changes import Changes
 from statecar_operator.components.directory import Directory, View
@@ -38,6 +39,7 @@ class Sidecar:
     caller: Caller
     channel: wire.Channel
     enforces_configuration: bool
+    follows_record: bool
     sent: View = field(default_factory=lambda: View({}, []))
     reports: dict[str, StoreReport] = field(default_factory=dict)
     lost: set[str] = field(default_factory=set)
@@ -76,12 +78,15 @@ class Streams:
             apps: defaultdict[str, Counter[str]] = defaultdict(Counter)
             counts_by_report: Counter[tuple[str, str, int, int | None, Problem | None, str]] = Counter()
             lost: set[tuple[str, str, str]] = set()
+            moves: dict[tuple[str, str, str, MoveStatus], None] = {}
             for sidecar in self.sidecars():
                 namespace = sidecar.caller.namespace
                 apps[namespace][sidecar.caller.app_id] += 1
                 lost.update((namespace, sidecar.caller.app_id, name) for name in sidecar.lost)
                 for name in sidecar.reports.keys() & sidecar.sent.stores.keys():
                     report = sidecar.reports[name]
+                    if report.move:
+                        moves[namespace, name, sidecar.caller.app_id, report.move] = None
                     counts_by_report[
                         namespace,
                         name,
@@ -95,6 +100,12 @@ class Streams:
                 [ReportCount(*report[:-1], count, report[-1]) for report, count in counts_by_report.items()],
                 [served for _, entry in self._directory.all_entries() for served in entry.last_good.all()],
                 lost=sorted(lost),
+                moves=list(moves),
+                earlier_sidecars=[
+                    (each.caller.namespace, each.caller.uid, each.caller.pod, each.caller.app_id)
+                    for each in self.sidecars()
+                    if not each.follows_record
+                ],
             )
             self._summary = stamp, summary
         return self._summary[1]
@@ -119,7 +130,8 @@ class Streams:
             else:
                 caller = await self._callers.sidecar(hello.token)
                 await self._serve_sidecar(
-                    Sidecar(caller, channel, hello.enforces_configuration), hello.holding
+                    Sidecar(caller, channel, hello.enforces_configuration, hello.follows_record),
+                    hello.holding,
                 )
         except Refused as refusal:
             metrics.refused_streams.inc()
@@ -214,12 +226,30 @@ class Streams:
 
 def _sanitized(report: StoreReport) -> StoreReport:
     """One pod's report must not be able to make a status write fail."""
-    progress = " ".join(report.progress[:MAX_MESSAGE_CHARACTERS].split())
-    report = msgspec.structs.replace(report, progress=progress)
+    report = msgspec.structs.replace(
+        report, progress=_one_line(report.progress), move=report.move and _sanitized_move(report.move)
+    )
     if not report.problem:
         return report
     reason = report.problem.reason
     if not (reason.isascii() and reason.isalpha() and len(reason) <= 64):
         reason = "StoreFailure"
-    message = " ".join(report.problem.message[:MAX_MESSAGE_CHARACTERS].split())
-    return msgspec.structs.replace(report, problem=Problem(reason, message))
+    return msgspec.structs.replace(report, problem=Problem(reason, _one_line(report.problem.message)))
+
+
+def _sanitized_move(move: MoveStatus) -> MoveStatus:
+    def bounded(count: int) -> int:
+        return min(max(count, 0), 2**31 - 1)
+
+    return MoveStatus(
+        move.phase,
+        _one_line(move.target),
+        bounded(move.keys_done),
+        move.keys_total and bounded(move.keys_total),
+        move.seconds_left and bounded(move.seconds_left),
+        _one_line(move.reason or "") or None,
+    )
+
+
+def _one_line(message: str) -> str:
+    return " ".join(message[:MAX_MESSAGE_CHARACTERS].split())

@@ -3,6 +3,7 @@
 import msgspec
 
 from statecar.components.definitions.model import Problem
+from statecar.state.move_record import MoveStatus
 from statecar_operator.components.last_good import ResolvedSpec, ServedSpec
 
 
@@ -36,3 +37,7 @@ class SidecarSummary(msgspec.Struct, frozen=True, tag="Census"):
     """What an older replica sends in place of `last_good`. It does not say which apps served each spec."""
     lost: list[tuple[str, str, str]] = []
     """A namespace, an app id, and a store that one of its running pods had and has no more."""
+    moves: list[tuple[str, str, str, MoveStatus]] = []
+    """A namespace, a store, an app id, and what one of its sidecars reports."""
+    earlier_sidecars: list[tuple[str, str, str, str]] = []
+    """The namespace, uid, name and app id of each pod whose sidecar does not read the keyspace record."""

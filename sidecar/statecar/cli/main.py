@@ -16,9 +16,10 @@ COMMANDS = {
     "delete": ("keys", "delete a key, through a running sidecar"),
     "list": ("keys", "print the keys with a prefix, from a running sidecar"),
     "watch": ("keys", "print the keys with a prefix and then their changes, from a running sidecar"),
-    "copy": ("transfer", "copy an app's state from one store to another"),
-    "export": ("transfer", "write an app's state to a JSON Lines file"),
-    "import": ("transfer", "read a JSON Lines file into a store"),
+    "move": ("transfer", "run the move that a Component's moveTo asks for, and show its progress"),
+    "copy": ("transfer", "copy an idle app's state to another store or app"),
+    "export": ("transfer", "back up an app's state to a JSON Lines file"),
+    "import": ("transfer", "restore a JSON Lines file into a store"),
     "reencrypt": ("transfer", "rewrite an app's values under the primary encryption key"),
 }
 

@@ -38,6 +38,7 @@ class Slot:
         """Set once the wanted definition has had its first attempt."""
         self.moves = Moves(self.name, owner, self._arrive)
         self._load_error: StateError | None = None
+        self._outside_writer = assignment.outside_writer
         self._owner = owner
         self._replaced = asyncio.Event()
         self._loader = Loader(assignment, self, self.moves, owner)
@@ -60,6 +61,9 @@ class Slot:
         return any(map(claims_actor_store, filter(None, (self.wanted, self._loader.last_good))))
 
     def assign(self, assignment: Assignment) -> None:
+        self._outside_writer = assignment.outside_writer
+        if self.serving:
+            self.serving.outside_writer = self._outside_writer
         self._loader.assign(assignment)
 
     def set_policy(self, policy: StorePolicy) -> None:
@@ -132,6 +136,7 @@ class Slot:
         self._replaced.set()
         self._replaced = asyncio.Event()
         if store:
+            store.outside_writer = self._outside_writer
             store.gate.find_heir = partial(self._heir_of, store)
             store.health.start(self._health_checked)
             Indexer.start(store)

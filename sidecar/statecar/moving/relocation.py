@@ -84,6 +84,8 @@ class Relocation:
         if self._has_arrived:
             return replace(status, phase="Moved")
         phase = "Verifying" if status.phase == "Moved" else status.phase
+        if self._source.outside_writer and not (move and move.moved):
+            problem = Blocked(self._source.outside_writer)
         if not problem:
             return replace(status, phase=phase)
         phase = phase if problem.is_transient else "Blocked"
@@ -158,6 +160,8 @@ class Relocation:
             if self._snapshot:
                 return False
             await self._stop_leading()
+            if self._source.outside_writer:
+                raise Blocked(self._source.outside_writer)
             await start.begin(source, target, self._name, snapshot=self._is_snapshot)
             await self._source.lease.read_now()
             return False
@@ -259,7 +263,8 @@ class Relocation:
 
     def _consent(self, move: Move) -> Consent:
         if self._agreed == move.id:
-            return Consent(self._lacking(), self._source.plan.common.hold_cutover, self._awaited)
+            objection = self._source.outside_writer or self._lacking()
+            return Consent(objection, self._source.plan.common.hold_cutover, self._awaited)
         app, problem = quote(self._source.plan.app_id), self._problem
         said = f"a sidecar of the app {app} cannot use the target: {problem or 'it is connecting'}"
         return Consent(said) if problem and not problem.is_transient else Consent(awaited=said)

@@ -55,6 +55,8 @@ class Indexer:
         """When this sidecar first saw each index as it now is."""
         self._failed_at: dict[str, float] = {}
         self._is_leading = False
+        if store.indexes.are_kept_by_writers:
+            store.indexes.obstacle = lambda: store.outside_writer
         store.indexes.keys_done = lambda name, entry: self._saved_pass(name, entry).keys
 
     @classmethod
@@ -139,6 +141,7 @@ class Indexer:
             name
             for name, entry in entries.items()
             if (entry.phase is not Phase.READY or now - seen_at[name][1] >= CHECK_SECONDS)
+            and not (entry.phase is Phase.BUILDING and self._indexes.obstacle())
             and now - self._failed_at.get(name, -math.inf) >= RETRY_SECONDS
         ]
 

@@ -50,6 +50,8 @@ class Indexes:
         """As of the latest reading of the keyspace record."""
         self.was_read = asyncio.Event()
         self.keys_done: Callable[[str, IndexEntry], int] = lambda _name, _entry: 0
+        self.obstacle: Callable[[], str] = lambda: ""
+        """Why no index may be built yet."""
         self.problem = ""
         """Why this sidecar cannot do its part in building them."""
         self._plan, self._driver, self._kept, self._lease = plan, driver, kept, lease
@@ -60,6 +62,11 @@ class Indexes:
     @property
     def ready(self) -> tuple[Index, ...]:
         return tuple(self.named(name) for name in self.entries if self._is_ready(name))
+
+    @property
+    def are_kept_by_writers(self) -> bool:
+        """False where the database keeps them by itself."""
+        return type(self._driver).keep_indexes is not Driver.keep_indexes
 
     @property
     def orders_keys(self) -> bool:
@@ -76,7 +83,7 @@ class Indexes:
                 entry.phase,
                 sorted(entry.holders),
                 self.keys_done(name, entry),
-                entry.problem or ("" if entry.phase is Phase.READY else self.problem),
+                entry.problem or ("" if entry.phase is Phase.READY else self.obstacle() or self.problem),
             )
             for name, entry in (dict.fromkeys(self._plan.indexes, unfiled) | self.entries).items()
         ]

@@ -66,6 +66,8 @@ class Store:
         self.health = Health(self._probe)
         self._backend, self._driver = backend, backend.driver
         self.budget = budget
+        self.outside_writer = ""
+        """The operator's word of a pod that may write here without reading the keyspace record."""
         self.gate: Gate[Store] = Gate(self)
         self._largest_value = min(
             plan.capabilities.max_value_bytes or DEFAULT_MAX_BODY_BYTES, DEFAULT_MAX_BODY_BYTES

@@ -2,8 +2,6 @@
 
 import contextlib
 
-import msgspec
-
 from statecar.state.keys import ACTORS, PLAIN, Space
 from statecar.state.reads import Record
 from statecar.transfer.delivery import WriteMode, deliver
@@ -29,7 +27,6 @@ class Copy:
     def __init__(self, walk: Walk, target: Endpoint, progress: Progress, extras: Extras) -> None:
         self._walk, self._source, self._target = walk, walk.endpoint, target
         self._progress, self._extras = progress, extras
-        self._kinds_found: set[str] = set()
         if extras is not Extras.KEEP and not target.plan.capabilities.scan:
             raise TransferError(
                 f"{target} cannot list its keys, so any that the source lacks would go unnoticed: "
@@ -57,14 +54,7 @@ class Copy:
                 in_target = Walk(self._target, self._walk.prefix, actors)
 
                 def is_unseen(name: Name) -> bool:
-                    if self._is_shared(name) or _without_partition(name) in seen:
-                        return False
-                    if self._extras is Extras.DELETE and not (name.kind in self._kinds_found or allow_empty):
-                        raise TransferError(
-                            f"the target has {name.kind}, and the source has none: check --app-id and "
-                            "the Component's keyPrefix, or delete anyway with --allow-empty"
-                        )
-                    return True
+                    return not (self._is_shared(name) or name.without_partition() in seen)
 
                 await settle_extras(in_target, is_unseen, self._source, progress, self._extras)
 
@@ -73,8 +63,7 @@ class Copy:
             tally = Tally()
             entries: dict[WriteMode, list[Entry]] = {}
             for name, found in rows:
-                seen.add(_without_partition(name))
-                self._kinds_found.add(name.kind)
+                seen.add(name.without_partition())
                 if isinstance(found, Record):
                     batch = entries.setdefault(WriteMode.SHARED if self._is_shared(name) else mode, [])
                     batch.append(Entry(name, found.value, found.expires_at))
@@ -88,8 +77,3 @@ class Copy:
 
     def _is_shared(self, name: Name) -> bool:
         return self._source.shares(name.space, self._target)
-
-
-def _without_partition(name: Name) -> Name:
-    """For comparing names across stores, as one may have partitions and the other none."""
-    return msgspec.structs.replace(name, partition=None) if name.partition else name

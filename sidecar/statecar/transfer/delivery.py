@@ -19,7 +19,7 @@ class WriteMode(enum.Enum):
 
     REPLACE = ""
     CREATE = "--overwrite replaces it"
-    COMPARE = "it changed during the copy: stop the app's writes, and copy again with --overwrite"
+    COMPARE = "it changed during the copy: use moveTo for an app that is running"
     SHARED = "both Components keep it in one place, so give them the same encryption keys"
 
 

@@ -11,6 +11,8 @@ from statecar.errors import Misconfigured, OutcomeUnknown, StateError
 from statecar.state.batches import BatchSize
 from statecar.state.key_changes import check_keys
 from statecar.state.keys import ACTORS, PLAIN, Space
+from statecar.state.keyspace_record import KeyspaceRecord
+from statecar.state.move_gate import moved_away, unfinished_arrival
 from statecar.state.plan import Plan
 from statecar.state.reads import ReadOptions, Result
 from statecar.state.retries import RetryPolicy, asked_wait, retried
@@ -31,7 +33,7 @@ class Endpoint:
     def __init__(self, store: Store) -> None:
         self.store, self.plan = store, store.plan
         self._batch = BatchSize()
-        self.is_registered = self._shared_prefix = False
+        self.is_registered = self.is_dry_run = self._shared_prefix = False
         self._registering = asyncio.Lock()
 
     def __str__(self) -> str:
@@ -47,6 +49,17 @@ class Endpoint:
     async def check_keys(self) -> None:
         """Fails unless this Component has the encryption keys that the stored data needs."""
         await self._with_retries(lambda: check_keys(self.store))
+
+    async def record(self) -> KeyspaceRecord:
+        return await self._with_retries(self.store.record.read)
+
+    async def check_place(self) -> None:
+        """Fails for a place that the data has left, or has yet to reach. Reads do not check that."""
+        record = await self.record()
+        if record.arrival and not record.arrival.complete:
+            raise TransferError(f"{self}: {unfinished_arrival()}")
+        if record.move and record.move.moved:
+            raise TransferError(f"{self}: {moved_away(record.move)}")
 
     def will_write(self, spaces: Iterable[Space], *, shared_prefix: bool) -> None:
         """Limits the command to the keyspace records of the spaces that it writes.
@@ -122,6 +135,8 @@ class Endpoint:
 
 @contextlib.asynccontextmanager
 async def connected(plan: Plan) -> AsyncIterator[Endpoint]:
+    if plan.capabilities.in_process:
+        raise TransferError(f"{_title(plan)}: an in-memory store can be reached only through its sidecar")
     try:
         store = await Store.open(plan)
     except StateError as error:

@@ -40,6 +40,14 @@ class Name(msgspec.Struct, frozen=True, gc=False):
     def metadata(self) -> dict[str, str]:
         return {"partitionKey": self.partition} if self.partition else {}
 
+    def is_under(self, prefix: str) -> bool:
+        """A prefix selects plain keys only."""
+        return not prefix or (self.actor_type is None and self.key.startswith(prefix))
+
+    def without_partition(self) -> "Name":
+        """For comparing names across stores, as one may have partitions and the other none."""
+        return msgspec.structs.replace(self, partition=None) if self.partition else self
+
     def __str__(self) -> str:
         actor = (
             f" of the actor {quote(self.actor_type)} {quote(self.actor_id or '')}" if self.actor_type else ""

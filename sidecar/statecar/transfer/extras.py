@@ -1,4 +1,4 @@
-"""Keys that a copy's target has and its source lacks, such as those deleted since an earlier copy."""
+"""Keys that the target has, and that the source of a copy or the file of an import lacks."""
 
 import enum
 import time
@@ -22,7 +22,7 @@ class Extras(enum.Enum):
 
 
 async def settle_extras(
-    walk: Walk, is_unseen: Callable[[Name], bool], source: Endpoint, progress: Progress, extras: Extras
+    walk: Walk, is_unseen: Callable[[Name], bool], source: Endpoint | None, progress: Progress, extras: Extras
 ) -> None:
     """`walk` is over the target. `is_unseen` is true of a name that the source did not list."""
 
@@ -33,7 +33,8 @@ async def settle_extras(
     async def settle_batch(names: list[Name]) -> Tally:
         tally, jobs = Tally(), []
         while names:
-            found = await source.read_as_stored(names)  # the source's listing may have missed new keys
+            # A store's listing may have missed new keys.
+            found: list[Result] = await source.read_as_stored(names) if source else [None] * len(names)
             for name, in_source in zip(names, found, strict=False):
                 if in_source is None:
                     jobs.append(_Extra(name, walk.endpoint, extras))
@@ -61,7 +62,7 @@ class _Extra(KeyJob):
         if self._extras is Extras.REPORT:
             if found.expires_at and found.expires_at < time.time() + EXPIRY_SLACK_SECONDS:
                 return Outcome.EXPIRED  # probably expired in the source a moment earlier
-            return Outcome.EXTRA, "the source lacks it; --delete-extra deletes it, and --keep-extra keeps it"
+            return Outcome.EXTRA, "the source lacks it; --keep-extra accepts that"
         if isinstance(self.sent, (str, Conflict)):
             return Outcome.DIFFERS, "another writer changed it in the target meanwhile"
         change = Change(self.name.key, None, metadata=self.name.metadata)

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import zlib
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,7 +13,8 @@ import msgspec
 from msgspec import Raw
 
 from statecar import text
-from statecar.errors import BadRequest
+from statecar.errors import BadRequest, UnreadableValue
+from statecar.state.encryption import Cipher, key_name
 from statecar.state.json_text import is_json
 from statecar.state.keys import blurs_separator, check_key, check_length
 from statecar.state.limits import check_nesting
@@ -22,6 +24,8 @@ from statecar.transfer.entries import ACTOR_STATE, PLAIN_KEYS, Entry, Name, Tran
 MAX_LINE_CHARACTERS = 128 * 2**20
 BEGIN = b'{"statecarExport":"begin"}\n'
 _NO_VALUE = Raw()
+_CHECKSUMS = 2**48
+_AS_IT_IS = "; to import it as it is, remove the statecarExport lines"
 _KINDS = {b'{"actorType":': ACTOR_STATE, b'{"key":': PLAIN_KEYS}
 _FIELDS = "key, value, encoding, expiresAt, ttlInSeconds, actorType, actorId and partitionKey"
 
@@ -31,7 +35,7 @@ class _Line(msgspec.Struct, rename="camel", omit_defaults=True, forbid_unknown_f
     actor_id: str | None = None
     key: str | None = None
     value: Raw = _NO_VALUE
-    encoding: Literal["text", "base64"] | None = None
+    encoding: Literal["text", "base64", "encrypted"] | None = None
     expires_at: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
     ttl_in_seconds: int | str | None = None
     partition_key: str | None = None
@@ -39,18 +43,40 @@ class _Line(msgspec.Struct, rename="camel", omit_defaults=True, forbid_unknown_f
     keys: int | None = None
 
 
+class Coverage(msgspec.Struct, frozen=True):
+    """Which of the app's keys an export has all of."""
+
+    prefix: str
+    actors: bool
+    skipped: int
+
+
+class _Seal(msgspec.Struct):
+    """It is the last line's `value`, which earlier versions pass over."""
+
+    checksum: int
+    covers: Coverage
+
+
 _decode = msgspec.json.Decoder(_Line).decode
 _encode = msgspec.json.Encoder().encode
 
 
-def end_mark(keys: int) -> bytes:
-    return _encode(_Line(statecar_export="end", keys=keys)) + b"\n"
+def line_sum(line: bytes) -> int:
+    return zlib.crc32(line.strip())
 
 
-def to_line(entry: Entry) -> bytes:
+def end_mark(keys: int, lines_sum: int, covers: Coverage) -> bytes:
+    seal = _Seal((lines_sum + line_sum(_encode(covers))) % _CHECKSUMS, covers)
+    return _encode({"statecarExport": "end", "keys": keys, "value": seal}) + b"\n"
+
+
+def to_line(entry: Entry, cipher: Cipher | None = None) -> bytes:
     name, value = entry.name, entry.value
     line = _Line(name.actor_type, name.actor_id, name.key, partition_key=name.partition)
-    if b"\n" not in value and b"\r" not in value and is_json(value):
+    if cipher:
+        line.value, line.encoding = Raw(_encode(cipher.encrypt(value).decode())), "encrypted"
+    elif b"\n" not in value and b"\r" not in value and is_json(value):
         line.value = Raw(value)
     else:
         try:
@@ -73,14 +99,35 @@ def other_kind(export: Path, kinds: Collection[str]) -> str | None:
         return next((kind for kind in found if kind not in kinds), None)
 
 
-def read_entries(file: io.BufferedIOBase, label: str) -> Iterator[tuple[int, Entry]]:
-    """Yields each entry with its line number, from the start of the file, and then checks the marks."""
+def read_entries(
+    file: io.BufferedIOBase,
+    label: str,
+    cipher: Cipher | None = None,
+    covered: list[Coverage | None] | None = None,
+) -> Iterator[tuple[int, Entry]]:
+    """Yields each entry with its line number. `covered` gets an item for each export in the file."""
+    for number, line in _read_lines(file, label, [] if covered is None else covered):
+        try:
+            yield number, _entry(line, cipher)
+        except (ValueError, BadRequest, UnreadableValue, RecursionError) as error:
+            raise TransferError(f"{label}:{number}: {_explain(error)}") from None
+
+
+def kinds_in(file: io.BufferedIOBase, label: str) -> set[str]:
+    """Checks that the file is whole, which needs no encryption key."""
+    return {Name("", line.actor_type).kind for _, line in _read_lines(file, label, [])}
+
+
+def _read_lines(
+    file: io.BufferedIOBase, label: str, covered: list[Coverage | None]
+) -> Iterator[tuple[int, _Line]]:
+    """From the start of the file. At its end, it checks the marks."""
     file.seek(0)
     encoding = json.detect_encoding(file.read(4))
     file.seek(0)
     # Bad bytes are let through here, and refused below, where their line is known.
     reader = io.TextIOWrapper(file, encoding, "surrogateescape")  # type: ignore[type-var]
-    number = entries = begun = ended = declared = 0
+    number = entries = begun = ended = declared = unaccounted = 0
     try:
         while number := number + 1:
             if not (written := reader.readline(MAX_LINE_CHARACTERS + 1)):
@@ -90,29 +137,35 @@ def read_entries(file: io.BufferedIOBase, label: str) -> Iterator[tuple[int, Ent
             # Files that were joined have a byte order mark in the middle.
             if not (written := written.lstrip("\ufeff").strip()):
                 continue
-            line = _decode(written.encode())
+            line = _decode(encoded := written.encode())
             if line.statecar_export is None:
-                entries += 1
-                yield number, _entry(line)
+                entries, unaccounted = entries + 1, unaccounted + line_sum(encoded)
+                yield number, line
             elif line.statecar_export == "begin":
                 begun += 1
             else:
                 ended, declared = ended + 1, declared + (line.keys or 0)
-    except (ValueError, BadRequest, RecursionError) as error:
+                seal = msgspec.json.decode(line.value, type=_Seal) if line.value else None
+                covered.append(seal.covers if seal else None)
+                unaccounted -= seal.checksum - line_sum(_encode(seal.covers)) if seal else 0
+    except (ValueError, RecursionError) as error:
         raise TransferError(f"{label}:{number}: {_explain(error)}") from None
     finally:
         if not file.closed:
             reader.detach()
     if fault := _truncation_error(entries, begun, ended, declared):
         raise TransferError(f"{label}:{max(number - 1, 1)}: {fault}")
+    if covered and all(covered) and unaccounted % _CHECKSUMS:
+        raise TransferError(
+            f"{label} does not read back as it was written: it is damaged or edited{_AS_IT_IS}"
+        )
 
 
 def _truncation_error(entries: int, begun: int, ended: int, declared: int) -> str | None:
-    advice = "; to import it as it is, remove the statecarExport lines"
     if begun != ended:
-        return f"the export is cut off: its {'last' if begun > ended else 'first'} line is missing{advice}"
+        return f"the export is cut off: its {'last' if begun > ended else 'first'} line is missing{_AS_IT_IS}"
     if ended and declared != entries:
-        return f"the export had {counted(declared)}, but the file has {entries}{advice}"
+        return f"the export had {counted(declared)}, but the file has {entries}{_AS_IT_IS}"
     return None if entries or ended else "the file is empty"
 
 
@@ -128,7 +181,7 @@ def _explain(error: Exception) -> str:
     return str(error)
 
 
-def _entry(line: _Line) -> Entry:
+def _entry(line: _Line, cipher: Cipher | None) -> Entry:
     key = line.key or ""
     if line.actor_type is None and line.actor_id is None:
         check_key(key)
@@ -147,17 +200,30 @@ def _entry(line: _Line) -> Entry:
     except ValueError as error:
         raise ValueError(f"ttlInSeconds {error}") from None
     name = Name(key, line.actor_type, line.actor_id, line.partition_key)
-    return Entry(name, _value(line), line.expires_at.timestamp() if line.expires_at else None, ttl)
+    return Entry(name, _value(line, cipher), line.expires_at.timestamp() if line.expires_at else None, ttl)
 
 
-def _value(line: _Line) -> bytes:
+def _value(line: _Line, cipher: Cipher | None) -> bytes:
     if not (value := bytes(line.value)):
         raise ValueError('"value" is a required field')
     if line.encoding is None:
         check_nesting(value)
         return value
+    if line.encoding == "encrypted":
+        return _decrypted(msgspec.json.decode(value, type=str).encode(), cipher)
     try:
         written = msgspec.json.decode(value, type=str)
         return written.encode() if line.encoding == "text" else base64.b64decode(written, validate=True)
     except ValueError:
         raise ValueError(f"with this encoding, the value must be a string of {line.encoding}") from None
+
+
+def _decrypted(stored: bytes, cipher: Cipher | None) -> bytes:
+    if not (secret := key_name(stored)):
+        raise ValueError("the encrypted value is damaged")
+    if not cipher or secret not in cipher.names:
+        raise ValueError(
+            f"the value is encrypted with the key in secret {text.quote(secret)}: "
+            "name a Component that has it with --decrypt-with"
+        )
+    return cipher.decrypt(stored)

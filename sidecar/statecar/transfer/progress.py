@@ -6,14 +6,17 @@ import sys
 import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import timedelta
 from typing import TypeVar
 
+from statecar.state.move_record import MoveStatus
 from statecar.transfer.entries import Name, counted
 
 T = TypeVar("T")
 
 _BATCHES_AT_ONCE = 4
 _MOST_NAMED = 50
+_BAR_WIDTH = 24
 
 
 class Outcome(enum.StrEnum):
@@ -24,6 +27,9 @@ class Outcome(enum.StrEnum):
     EXTRA = "only in the target"
     DIFFERS = "left as they differ"
     FAILED = "failed"
+    TO_CREATE = "would be created"
+    TO_REPLACE = "would be replaced"
+    TO_DELETE = "would be deleted"
 
 
 class Tally:
@@ -47,7 +53,8 @@ class Progress:
         self._erase = "\r\x1b[K" if sys.stderr.isatty() else ""
         self._gap = 0.2 if self._erase else 5.0
         self._started = self._shown_at = time.monotonic()
-        self._max_rate, self._next_batch_at = max_rate, 0.0
+        self.max_rate, self._next_batch_at = max_rate, 0.0
+        self._said_of_move = ""
 
     @property
     def is_clean(self) -> bool:
@@ -68,15 +75,24 @@ class Progress:
                 self.say(problem)
             elif self._problems == _MOST_NAMED + 1:
                 self.say("and more: --verbose names them all")
+        self._redraw(self.summary)
+
+    def show_move(self, status: MoveStatus) -> None:
+        if (said := f"{status.phase}{f': {status.reason}' if status.reason else ''}") != self._said_of_move:
+            self._said_of_move = said
+            self.say(said)
+        self._redraw(lambda: _bar(status))
+
+    def _redraw(self, line: Callable[[], str]) -> None:
         if time.monotonic() - self._shown_at >= self._gap:
             self._shown_at = time.monotonic()
-            print(self._erase + self.summary(), end="" if self._erase else "\n", file=sys.stderr, flush=True)
+            print(self._erase + line(), end="" if self._erase else "\n", file=sys.stderr, flush=True)
 
     async def keep_to_rate(self, keys: int) -> None:
         """Call once for each batch, to wait for `max_rate`. An idle spell does not allow a burst later."""
-        if self._max_rate:
+        if self.max_rate:
             await asyncio.sleep(max(self._next_batch_at - time.monotonic(), 0))
-            self._next_batch_at = time.monotonic() + keys / self._max_rate
+            self._next_batch_at = time.monotonic() + keys / self.max_rate
 
     def say(self, line: str) -> None:
         print(self._erase + line, file=sys.stderr, flush=True)
@@ -85,6 +101,15 @@ class Progress:
         total, seconds = self.counts.total(), time.monotonic() - self._started
         parts = "".join(f", {self.counts[each]:,} {each}" for each in Outcome if self.counts[each])
         return f"{counted(total)}{parts} ({seconds:.1f}s, {total / seconds:,.0f} a second)"
+
+
+def _bar(status: MoveStatus) -> str:
+    filled = min(_BAR_WIDTH * status.keys_done // (status.keys_total or 1), _BAR_WIDTH)
+    keys = (
+        "counting" if status.keys_total is None else f"{status.keys_done:,} of {counted(status.keys_total)}"
+    )
+    left = "" if status.seconds_left is None else f", {timedelta(seconds=status.seconds_left)} left"
+    return f"{status.phase:9} [{'#' * filled:-<{_BAR_WIDTH}}] {keys}{left}"
 
 
 async def work_through(

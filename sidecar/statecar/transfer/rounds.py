@@ -46,6 +46,11 @@ async def settle(
             found = [*found, *await endpoint.read_as_stored([each.name for each in jobs[len(found) :]])]
         before = len(jobs)
         writes, found = _decide(jobs, found, tally), ()
+        if endpoint.is_dry_run:
+            for job, write in writes:
+                verb = "deleted" if write.value is None else "replaced" if write.etag else "created"
+                tally.problem(outcome := Outcome(f"would be {verb}"), job.name, outcome)
+            return
         if writes and not endpoint.is_registered:
             await endpoint.register()
             jobs = [job for job, _ in writes]  # registering can take seconds, so read these keys again

@@ -145,11 +145,9 @@ def test_a_copy_fails_if_the_source_changes_under_it(moving, around_first_write)
     assert '"changed": the target has another value; it changed during the copy' in said
     assert '"added": the target has no value; it changed during the copy' in said
     assert '"deleted": the source lacks it' in said
-    moving.run(*copy, "--delete-extra")
-    assert moving.stored(moving.other) == moving.stored()
 
 
-def test_what_the_app_deleted_since_an_earlier_copy_does_not_come_back(moving):
+def test_what_the_app_deleted_since_an_earlier_copy_is_reported(moving):
     moving.plant({"kept": b"1", "a-gone": b"1", "b-gone": b"1"} | ACTORS)
     copy = ("copy", moving.manifest(), moving.manifest(), "--to-app-id", moving.other, "--overwrite")
     moving.run(*copy)
@@ -158,10 +156,6 @@ def test_what_the_app_deleted_since_an_earlier_copy_does_not_come_back(moving):
     assert "3 only in the target" in moving.run(*copy, status=1).err
     moving.run(*copy, "--keep-extra")
     assert moving.stored(moving.other) == before
-    moving.run(*copy, "--delete-extra", "--prefix", "a-", "--allow-empty")
-    assert before.keys() - moving.stored(moving.other).keys() == {"a-gone"}
-    assert "2 deleted from the target" in moving.run(*copy, "--delete-extra").err
-    assert moving.stored(moving.other) == moving.stored()
 
 
 def test_a_key_that_expired_in_the_source_a_moment_ago_is_not_extra(moving):
@@ -170,15 +164,10 @@ def test_a_key_that_expired_in_the_source_a_moment_ago_is_not_extra(moving):
     moving.run("copy", moving.manifest(), moving.manifest(keyPrefix=moving.other))
 
 
-def test_delete_extra_spares_what_it_cannot_be_sure_of(moving, around_first_write, monkeypatch):
+def test_a_key_that_the_source_has_but_does_not_list_is_not_called_extra(moving, monkeypatch):
     moving.plant({"k": b"1"})
-    moving.plant({"k": b"1", "live": b"1"}, moving.other)
-    copy = ("copy", moving.manifest(), moving.manifest(keyPrefix=moving.other), "--delete-extra")
-    assert "found no keys" in moving.run(*copy, app="mistyped", status=1).err
-    around_first_write(lambda: moving.plant({"live": b"2"}, moving.other))
-    assert "another writer changed it" in moving.run(*copy, status=1).err
-    anyones = ("copy", moving.manifest(), moving.sqlite(keyPrefix="none"), "--delete-extra")
-    assert "--unprefixed" in moving.run(*anyones, status=1).err
+    moving.plant({"k": b"1", "live": b"2"}, moving.other)
+    copy = ("copy", moving.manifest(), moving.manifest(keyPrefix=moving.other))
 
     async def lagging_scan(self, prefix, cursor, limit, strong, scan=RedisDriver.scan):
         page = await scan(self, prefix, cursor, limit, strong)

@@ -62,7 +62,7 @@ def test_nothing_is_written_with_other_encryption(moving, encrypted, file, diffe
     assert message in moving.run("import", file, target, "--overwrite", status=1).err
     moving.plant({"added": b"2"}, moving.other)
     copy = ("copy", moving.manifest(keyPrefix=moving.other, actorStateStore="false"), target)
-    assert message in moving.run(*copy, "--overwrite", "--delete-extra", status=1).err
+    assert message in moving.run(*copy, "--overwrite", status=1).err
     assert (moving.stored(), moving.record()) == encrypted
 
 
@@ -104,11 +104,12 @@ def test_ciphertext_is_not_exported_or_copied_as_a_value(moving, encrypted, has_
 def test_the_record_is_not_copied_exported_counted_or_deleted(moving, file, prefix):
     store = moving.sqlite(keys=["old"], keyPrefix=prefix)
     moving.run("import", file, store)
-    assert moving.run("export", store, "-").out.endswith(b'"keys":2}\n')
+    assert b'"keys":2,' in moving.run("export", store, "-").out
     assert "2 keys, 2 already right" in moving.run("reencrypt", store).err
     moving.run("copy", store, moving.manifest())
     assert (moving.stored().keys(), moving.record()) == ({"k", "added"}, None)
-    assert "deleted" not in moving.run("copy", moving.manifest(), store, "--delete-extra", "--unprefixed").err
+    moving.run("export", store, backup := moving.folder / "backup.jsonl")
+    assert "deleted" not in moving.run("import", backup, store, "--prune", "--unprefixed").err
     assert NEEDS_OLD in moving.run("export", moving.sqlite(keyPrefix=prefix), "-", status=1).err
 
 

@@ -24,6 +24,11 @@ def moving(tmp_path, shared_redis, capfdbinary):
     return Moving(tmp_path, shared_redis, capfdbinary)
 
 
+def released_end(keys):
+    """The last line as the last release wrote it, with no checksum."""
+    return b'{"statecarExport":"end","keys":%d}\n' % keys
+
+
 def read(content):
     return [entry for _, entry in lines.read_entries(io.BytesIO(content), "file")]
 
@@ -32,7 +37,7 @@ def test_a_private_file_carries_everything(moving):
     values, file = VALUES | {"cart||7||items": b"[1]"}, moving.folder / "state.jsonl"
     moving.plant({key: sealed(value, "old") for key, value in values.items()})
     moving.plant({"lease": sealed(b"1", "old")}, ttl=1000)
-    export = ("export", moving.manifest(keys=["old"]), file)
+    export = ("export", moving.manifest(keys=["old"]), file, "--plain-text")
     moving.run(*export)
     assert file.stat().st_mode & 0o777 == 0o600
     assert b'{"key":"digits","value":%s}\n' % VALUES["digits"] in file.read_bytes()
@@ -71,7 +76,7 @@ def test_a_killed_export_leaves_nothing_that_imports_and_the_next_has_no_old_val
     values = {f"k{number}": b'"%0500d"' % number for number in range(600)}
     moving.plant(values)
     export = ("export", moving.manifest(), file)
-    with start(*export, "--app-id", moving.app, "--max-rate", 10) as process:
+    with start(*export, "--app-id", moving.app, "--max-rate", 10, "--no-snapshot") as process:
         wait_until(lambda: partial.exists() and partial.stat().st_size, 120)
         assert "another export is writing" in moving.run(*export, status=1).err
         process.kill()
@@ -87,7 +92,7 @@ def test_a_killed_export_leaves_nothing_that_imports_and_the_next_has_no_old_val
 
 def test_a_file_that_does_not_read_back_gets_no_name(moving, monkeypatch):
     to_line = lines.to_line
-    monkeypatch.setattr(lines, "to_line", lambda entry: to_line(entry).replace(b"1", b"2"))
+    monkeypatch.setattr(lines, "to_line", lambda *entry: to_line(*entry).replace(b"1", b"2"))
     moving.plant({"k": b"1"})
     said = moving.run("export", moving.manifest(), moving.folder / "state.jsonl", status=1).err
     assert "does not read back" in said
@@ -120,20 +125,21 @@ def test_a_mistyped_app_id_under_a_fixed_prefix_does_not_drop_the_actors_from_a_
     assert len(read(file.read_bytes())) == 2
 
 
-def test_a_wrong_key_prefix_does_not_drop_the_plain_keys_from_a_backup_or_a_copy(moving):
+def test_a_wrong_key_prefix_does_not_drop_the_plain_keys_from_a_backup(moving):
     moving.plant({"cart||7||items": b"[]"})
     moving.plant({"k": b"1"}, moving.other)
-    right, wrong, target = moving.manifest(keyPrefix=moving.other), moving.manifest(), moving.sqlite()
+    right, wrong = moving.manifest(keyPrefix=moving.other), moving.manifest()
     moving.run("export", right, file := moving.folder / "state.jsonl")
-    moving.run("copy", right, target)
     assert "has plain keys" in moving.run("export", wrong, file, "--overwrite", status=1).err
-    assert "has plain keys" in moving.run("copy", wrong, target, "--delete-extra", status=1).err
-    assert len(read(file.read_bytes())) == len(read(moving.run("export", target, "-").out)) == 2
+    assert len(read(file.read_bytes())) == 2
 
 
 def test_a_full_disk_or_a_closed_pipe_fails_an_export(moving):
     moving.plant({"k": b'"%0200000d"' % 1})
-    export, file = ("export", "-a", moving.app, moving.manifest()), moving.folder / "state.jsonl"
+    export, file = (
+        ("export", "--no-snapshot", "-a", moving.app, moving.manifest()),
+        moving.folder / "state.jsonl",
+    )
     moving.run("export", moving.manifest(), file)
     backup = file.read_bytes()
     with (moving.folder / "redirected").open("wb") as redirected:
@@ -159,7 +165,7 @@ def test_a_key_that_the_store_lists_twice_is_exported_once(moving, monkeypatch):
 
     monkeypatch.setattr(RedisDriver, "scan", scan)
     moving.plant({"k": b"1"})
-    assert read(moving.run("export", moving.manifest(), "-").out) == [Entry(Name("k"), b"1")]
+    assert read(moving.run("export", moving.manifest(), "-", "--no-snapshot").out) == [Entry(Name("k"), b"1")]
 
 
 def test_an_export_that_lacks_a_key_gets_its_name_only_when_told(moving):
@@ -167,7 +173,7 @@ def test_an_export_that_lacks_a_key_gets_its_name_only_when_told(moving):
     export = ("export", moving.manifest(keys=["old"]), file := moving.folder / "state.jsonl")
     assert '"bad"' in moving.run(*export, status=1).err
     assert not file.exists()
-    moving.run(*export, "--skip-unreadable", status=1)
+    moving.run(*export, "--skip-unreadable", "--plain-text", status=1)
     assert read(file.read_bytes()) == [Entry(Name("good"), b"1")]
 
 
@@ -205,7 +211,7 @@ def test_import_honours_expiry_and_writes_nothing_from_a_faulty_file(moving):
         TYPED.rstrip().encode(),
         ("\n" + TYPED.replace("\n", " \t\n\n  ")).encode(),
         b"".join(line.encode("utf-8-sig") for line in TYPED.splitlines(keepends=True)),
-        b"".join(lines.BEGIN + line.encode() + lines.end_mark(1) for line in TYPED.splitlines(keepends=True)),
+        b"".join(lines.BEGIN + line.encode() + released_end(1) for line in TYPED.splitlines(keepends=True)),
     ],
     ids=["bom", "powershell", "cr", "no-final-newline", "blanks", "joined", "two-exports"],
 )
@@ -230,7 +236,7 @@ def test_files_as_people_save_them(content):
         (b'{"key":"k","value":"caf\xe9"}', "not UTF-8"),
         (b'{"key":"k","value":%s}' % (b"[" * 100_000), "nests too deeply"),
         (lines.BEGIN, "last line is missing"),
-        (lines.end_mark(2), "first line is missing"),
+        (released_end(2), "first line is missing"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
@@ -240,13 +246,13 @@ def test_a_fault_names_its_line(line, message):
 
 
 def test_an_export_that_is_cut_anywhere_or_lacks_a_line_is_refused():
-    whole = lines.BEGIN + TYPED.encode() + lines.end_mark(2)
+    whole = lines.BEGIN + TYPED.encode() + released_end(2)
     assert len(read(whole)) == 2
     for length in range(len(whole) - 1):
         with pytest.raises(TransferError):
             read(whole[:length])
     with pytest.raises(TransferError, match="had 3 keys, but the file has 2"):
-        read(lines.BEGIN + TYPED.encode() + lines.end_mark(3))
+        read(lines.BEGIN + TYPED.encode() + released_end(3))
 
 
 @given(

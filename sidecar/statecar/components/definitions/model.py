@@ -90,6 +90,8 @@ class Assignment(msgspec.Struct, frozen=True):
     """A sidecar of this app holds `wanted`, so keys that have reached its place since do not release it."""
     fetched_place: FetchedPlace | None = None
     """As a sidecar of this app last reported it."""
+    outside_writer: str = ""
+    """Names a pod that may write these keys without reading the keyspace record, and the fix."""
 
 
 class NamedConfiguration(msgspec.Struct, frozen=True):

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 FIRST_WAIT_SECONDS = 1.0
 LONGEST_WAIT_SECONDS = 8.0
 REMEMBERED_LOSSES = 64
+_CACHE_FILE = "definitions.json"
 _FROM_OPERATOR = msgspec.json.Decoder(wire.Update | wire.Refusal)
 
 
@@ -53,7 +54,7 @@ class OperatorSource:
         self._port = port
         self._first_trust = trust
         self._token_file = token_file
-        self._cache = cache_folder / "definitions.json"
+        self._cache = cache_folder / _CACHE_FILE
         self._held: _Cached | None = None
         self._last_error = ""
 
@@ -71,7 +72,7 @@ class OperatorSource:
         return cls(host, int(port), trust=trust, token_file=Path(token_file), cache_folder=Path(cache_folder))
 
     async def run(self, sink: Sink) -> None:
-        if held := self._read_cache():
+        if held := _read_cache(self._cache):
             self._held = held
             if held.good_configuration not in (None, held.configuration):
                 sink.apply(msgspec.structs.replace(held.snapshot, configuration=held.good_configuration))
@@ -102,7 +103,7 @@ class OperatorSource:
             )
             # Read each time: the kubelet renews the token.
             token = self._token_file.read_text().strip()
-            await channel.send(wire.Hello(token, holding, enforces_configuration=True))
+            await channel.send(wire.Hello(token, holding, enforces_configuration=True, follows_record=True))
             if lost := self._accept(await _next_update(channel), sink, complete=True).lost:
                 await channel.send(wire.Reports([], lost=lost))
             self._last_error = ""
@@ -140,7 +141,12 @@ class OperatorSource:
             reports = await sink.reports_changed(reports)
             if held := self._held:
                 served = {
-                    report.name: Assignment(store.wanted, store.wanted, fetched_place=report.fetched_place)
+                    report.name: Assignment(
+                        store.wanted,
+                        store.wanted,
+                        fetched_place=report.fetched_place,
+                        outside_writer=store.outside_writer,
+                    )
                     for report in reports
                     if (store := held.stores.get(report.name))
                     and report.serving_revision == store.wanted.revision
@@ -160,11 +166,19 @@ class OperatorSource:
             log.warning("cannot cache definitions, so a restart will need the operator: %s", error)
             self._cache.unlink(missing_ok=True)  # an old one could name a place that the app has left
 
-    def _read_cache(self) -> _Cached | None:
-        try:
-            return msgspec.json.decode(self._cache.read_bytes(), type=_Cached)
-        except (OSError, msgspec.DecodeError):
-            return None
+
+def cached_stores(environment: Mapping[str, str]) -> dict[str, Assignment] | None:
+    """For a command in a pod: what its sidecar has received."""
+    folder = environment.get(wire.CACHE_VARIABLE)
+    held = _read_cache(Path(folder, _CACHE_FILE)) if folder else None
+    return held.stores if held else None
+
+
+def _read_cache(file: Path) -> _Cached | None:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=_Cached)
+    except (OSError, msgspec.DecodeError):
+        return None
 
 
 def _is_usable(configuration: NamedConfiguration | None) -> bool:
@@ -194,6 +208,7 @@ def _newest_of(held: Assignment | None, offered: Assignment) -> Assignment:
         next((each for each in earlier if each and last_good and _has_older_secrets(each, last_good)), None),
         offered.held or (held.held and held.wanted.revision == offered.wanted.revision),
         (offered.fetched_place if last_good is offered.last_good else None) or held.fetched_place,
+        offered.outside_writer,
     )
 
 

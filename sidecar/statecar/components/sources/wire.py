@@ -29,6 +29,8 @@ class Hello(msgspec.Struct, tag=True):
     holding: str = ""
     """The `fingerprint` of what the sidecar already has, if anything."""
     enforces_configuration: bool = False
+    follows_record: bool = False
+    """Whether it takes part in the moves and keeps the indexes that a keyspace record names."""
 
     def __repr__(self) -> str:
         return "Hello()"
