@@ -1,0 +1,32 @@
+import uvloop
+
+from tests.chaos import checks
+from tests.chaos.history import Outcome
+from tests.chaos.run import Options, run
+
+
+def moving(folder, **options):
+    """A light load, so that a slow machine still has time for the moves."""
+    return uvloop.run(run(Options(**{"operations": 1, "pause": 0.05} | options), folder))
+
+
+def test_moves_with_no_fault_fail_no_call(tmp_path):
+    result = moving(tmp_path, move_to=["postgresql", "etcd"], moves=3, faults=["none"])
+    assert not result.violations, result.summary()
+    assert [*result.moves.finished] == ["redis to postgresql", "postgresql to etcd", "etcd to redis"]
+    assert set(result.record.calls) == {Outcome.OK, Outcome.CONFLICT}
+
+
+def test_nothing_is_lost_there_and_back_under_faults(tmp_path):
+    result = moving(tmp_path, move_to=["postgresql"], moves=2)
+    assert not result.violations, result.summary()
+    assert [*result.moves.finished] == ["redis to postgresql", "postgresql to redis"]
+    assert len(result.struck) >= 4
+
+
+def test_a_bug_in_the_cutover_is_caught(tmp_path):
+    result = moving(
+        tmp_path, move_to=["redis"], moves=1, faults=["none"], plant="skip-last-writes", pause=0.01
+    )
+    lost = {checks.MISSING_WRITE, checks.TWO_WINNERS, checks.TOTAL_CHANGED}
+    assert lost & {finding.kind for finding in result.violations}, result.summary()
