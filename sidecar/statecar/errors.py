@@ -3,7 +3,8 @@
 StateError
 ├── BadRequest            the caller's input; nothing was written
 │   ├── IllegalKey, TooLarge, TooManyOperations, UnknownOperation
-│   └── NotSupported      the store cannot honour an option
+│   ├── NotSupported      the store cannot honour an option
+│   └── Refused           the data rules it out: a bound, a patch, a lost lock or a used idempotency key
 ├── StoreNotFound
 ├── Misconfigured         the Component needs an edit
 │   └── CredentialsRefused
@@ -57,6 +58,10 @@ class NotSupported(BadRequest):
 
 class TransactionsNotSupported(NotSupported):
     reason = "DAPR_STATE_TRANSACTIONS_NOT_SUPPORTED"
+
+
+class Refused(BadRequest):
+    pass
 
 
 class StoreNotFound(StateError):

@@ -9,6 +9,8 @@ getBulk      store, keys -> key, value and etag of each
 transact     store, items                     an item with no value is a delete
 delete       store, key, etag
 query        store, query -> keys
+lock         store, key, owner -> whether it was granted
+unlock       store, key, owner -> Dapr's number for the status
 patientSave  store, key, timeoutMs, pingPort  through the SDK's stub, if the SDK hides these options;
                                               with pingPort, on a connection to it that has keepalive
 cancel       call                             the id of a patientSave

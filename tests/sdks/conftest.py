@@ -45,6 +45,7 @@ def new_sidecar(tmp_path_factory, redis_server, gate):
         tmp_path_factory.mktemp("sidecar"),
         component("redis", "state.redis", redisHost=redis_server.address),
         component("gated", "state.redis", redisHost=gate.address),
+        component("locks", "lock.redis", redisHost=redis_server.address),
         RETRY_FOR_EVER,
         env={"DAPR_API_TOKEN": TOKEN},
     )

@@ -225,7 +225,7 @@ class _Command:
             )
         self._warn_if_listing_lags(endpoint)
         endpoint.will_write(endpoint.store.spaces, shared_prefix=options.shared_prefix)
-        walk = Walk(endpoint, "", Actors.of(endpoint, skip=options.skip_actors))
+        walk = Walk(endpoint, "", Actors.of(endpoint, skip=options.skip_actors), with_own=True)
         await reencrypt(walk, progress, unprefixed=options.unprefixed)
         if not progress.counts.total():
             raise TransferError(f"found no keys in {endpoint}: check --app-id and the Component's keyPrefix")

@@ -23,7 +23,7 @@ class DataLeftBehind(Misconfigured):
 
 def may_leave_data(old: Plan | None, new: Plan) -> bool:
     """`old` is None if the old definition can no longer be read."""
-    if new.common.leave_data_behind:
+    if new.common.leave_data_behind or (old and old.spec.holds_only_locks):
         return False
     if old is None:
         return True

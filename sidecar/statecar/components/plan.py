@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterable
 
 from statecar import text
+from statecar.components.definitions.component import written_name
 from statecar.components.definitions.identity import Identity
 from statecar.components.definitions.model import UNREACHABLE, Definition
 from statecar.components.encryption_keys import load_cipher
@@ -66,7 +67,9 @@ def make_plan(definition: Definition, identity: Identity) -> Plan:
         settings=settings,
         common=common,
         capabilities=capabilities,
-        prefix=_key_prefix(common.key_prefix, definition.name, identity),
+        prefix=(_lock_prefix if spec.holds_only_locks else _key_prefix)(
+            common.key_prefix, definition.name, identity
+        ),
         cipher=cipher,
         values=values,
         secrets=_worth_hiding(
@@ -76,6 +79,8 @@ def make_plan(definition: Definition, identity: Identity) -> Plan:
         ),
     )
     _check_indexes(plan)
+    if spec.holds_only_locks and common != CommonSettings(key_prefix=common.key_prefix):
+        raise Misconfigured(f"{spec.types[0]} holds no state: it takes only connection fields and keyPrefix")
     return plan
 
 
@@ -143,6 +148,13 @@ def _key_prefix(written: str, store_name: str, identity: Identity) -> str:
     if blurs_separator(prefix):
         raise Misconfigured("metadata keyPrefix must not contain || or end with |")
     return prefix + SEPARATOR
+
+
+def _lock_prefix(written: str, store_name: str, identity: Identity) -> str:
+    """Dapr's locks do not know the strategy `namespace`, and take it for a prefix."""
+    if written.lower() == "namespace":
+        return "lock||namespace||"
+    return "lock||" + _key_prefix(written, written_name(store_name), identity)
 
 
 def _worth_hiding(*secrets: str) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from statecar.errors import BadRequest, StateError
 from statecar.moving import comparison, start
 from statecar.moving.cutover import Cutover
 from statecar.moving.following import Follower
-from statecar.moving.sides import Blocked, Side, copied_spaces_of, describe, space_of, spaces_of
+from statecar.moving.sides import Blocked, Side, compared_spaces_of, copied_spaces_of, describe, space_of
 from statecar.moving.tenure import Tenure
 from statecar.state.election import Deposed
 from statecar.state.keys import PLAIN
@@ -98,7 +98,7 @@ class Mover:
     async def _next_page(self) -> None:
         tenure, began = self._tenure, monotonic()
         at = tenure.checkpoint
-        spaces = (copied_spaces_of if at.stage == "copy" else spaces_of)(tenure.move)
+        spaces = (copied_spaces_of if at.stage == "copy" else compared_spaces_of)(tenure.move)
         side = tenure.target if at.stage in ("prune", "extras") else tenure.source
         try:
             names, cursor = await side.page(spaces[at.space], at.cursor)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from statecar.errors import Misconfigured, StateError
 from statecar.state.batches import BatchSize
-from statecar.state.keys import ACTORS, OUTBOX, PLAIN, SEPARATOR, Space
+from statecar.state.keys import ACTORS, OUTBOX, OWN, PLAIN, SEPARATOR, Space
 from statecar.state.move_journal import Name
 from statecar.state.move_record import Move
 from statecar.state.reads import ReadOptions, Result
@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 _DECODED = ReadOptions(latest=True)
 _AS_STORED = ReadOptions(latest=True, as_stored=True)
+_MARKS = {OUTBOX: SEPARATOR, OWN: OWN.path}
+"""What a name starts with, before its key."""
 
 Page = tuple[list[Name], str | None]
 """Keys, and the cursor of the next page."""
@@ -47,14 +49,14 @@ class Side:
 
     async def _page(self, space: Space, cursor: str | None) -> Page:
         page = await self.store.run(lambda store: store.scan(space, "", cursor, self._page_keys, _DECODED))
-        partitions, mark = page.partitions if space is PLAIN else {}, SEPARATOR if space is OUTBOX else ""
+        partitions, mark = page.partitions if space in (PLAIN, OWN) else {}, _MARKS.get(space, "")
         return [(mark + key, partitions.get(key, "")) for key in dict.fromkeys(page.keys)], page.cursor
 
     async def read_some(self, names: Sequence[Name], *, as_stored: bool = False) -> list[Result]:
         """The results for as many of the first names as fit in one batch."""
         space, partitions = space_of(names[0]), dict[str, str]()
         for name in names[: self._batch.keys]:
-            if space_of(name) is not space or (key := name[0].removeprefix(SEPARATOR)) in partitions:
+            if space_of(name) is not space or (key := _unmarked(name, space)) in partitions:
                 break
             partitions[key] = self.store.partition(split(name)[0]) if space.actors else name[1]
         options = _AS_STORED if as_stored or space is OUTBOX else _DECODED
@@ -87,14 +89,21 @@ def spaces_of(move: Move) -> tuple[Space, ...]:
     return (PLAIN, ACTORS) if move.copies_actors else (PLAIN,)
 
 
+def compared_spaces_of(move: Move) -> tuple[Space, ...]:
+    """A snapshot has no locks or receipts."""
+    return spaces_of(move) if move.snapshot else (*spaces_of(move), OWN)
+
+
 def copied_spaces_of(move: Move) -> tuple[Space, ...]:
     """Outbox markers have no prefix and may be other apps', so they are neither compared nor pruned."""
-    return (*spaces_of(move), OUTBOX) if move.copies_outbox else spaces_of(move)
+    return (*compared_spaces_of(move), OUTBOX) if move.copies_outbox else compared_spaces_of(move)
 
 
 def space_of(name: Name) -> Space:
     if SEPARATOR not in name[0]:
         return PLAIN
+    if name[0].startswith(OWN.path):
+        return OWN
     return OUTBOX if name[0].startswith(SEPARATOR) else ACTORS
 
 
@@ -106,9 +115,13 @@ def by_space(names: Iterable[Name]) -> list[Name]:
 def split(name: Name) -> tuple[Space, str]:
     """Its space, which for actor state is that of the one actor, and its key there."""
     if (space := space_of(name)) is not ACTORS:
-        return space, name[0].removeprefix(SEPARATOR)
+        return space, _unmarked(name, space)
     actor_type, actor_id, key = name[0].split(SEPARATOR, 2)
     return Space(True, f"{actor_type}{SEPARATOR}{actor_id}{SEPARATOR}"), key
+
+
+def _unmarked(name: Name, space: Space) -> str:
+    return name[0].removeprefix(_MARKS.get(space, ""))
 
 
 def describe(name: Name) -> str:

@@ -101,7 +101,7 @@ class Calls:
             own_policy or DEFAULT_RETRY,
             started,
             may_resend=may_resend,
-            pause=_caller_leaves_within,
+            pause=caller_leaves_within,
         )
 
 
@@ -124,7 +124,7 @@ async def _attempt(slot: Slot, writes: bool, attempt: Callable[[Store], Awaitabl
             breaker.settle(ticket, healthy)
 
 
-async def _caller_leaves_within(seconds: float) -> bool:
+async def caller_leaves_within(seconds: float) -> bool:
     """A write must not land long after its caller has given up and moved on."""
     left = caller_left.get() or asyncio.Event().wait
     with contextlib.suppress(TimeoutError):

@@ -10,19 +10,22 @@ from statecar.errors import (
 from statecar.service.bulk import BulkWriter
 from statecar.service.calls import Calls, Effect
 from statecar.service.pin import Pin
+from statecar.service.updates.decision import Operation
+from statecar.service.updates.updater import Updater
 from statecar.state.changes import Change, apply_metadata, conflict_of, is_conditional
 from statecar.state.keys import PLAIN, Space, check_key, check_length
-from statecar.state.limits import check_item_count
+from statecar.state.limits import DEFAULT_MAX_BODY_BYTES, check_item_count
 from statecar.state.reads import PLAIN_READ, ReadOptions, Record, Result
 from statecar.state.retries import RetryPolicy
 from statecar.state.store import Store, Write
 
 
 class StateService:
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, max_value_bytes: int = DEFAULT_MAX_BODY_BYTES) -> None:
         self.registry = registry
         self.calls = Calls(registry)
         self.bulk = BulkWriter(registry.budget)
+        self.updater = Updater(self, max_value_bytes)
 
     def get(self, name: str, key: str, options: ReadOptions = PLAIN_READ) -> Awaitable[Record | None]:
         check_key(key)
@@ -47,8 +50,8 @@ class StateService:
         if len(changes) == 1:
             (change,) = changes
             check_key(change.key)
-            if change.metadata:
-                apply_metadata(change)
+            if change.metadata and apply_metadata(change):
+                return [await self.updater.write_if(name, change, None)]
             # Only under the user's own policy is a write that may have landed sent again.
             calls = Pin(self.calls) if change.retry or self.registry.has_retry_policies else self.calls
             try:
@@ -59,13 +62,17 @@ class StateService:
                 raise conflict_of(change) from None
 
         check_item_count(len(changes))
+        is_guarded = False
         for change in changes:
             check_key(change.key)
             if change.metadata:
-                apply_metadata(change)
+                is_guarded |= apply_metadata(change)
         # Bad input in any item must write nothing, so all are checked first.
         store = await self.calls.writable_store(name, _first_retry(changes))
         prepared = {id(change): (store, store.prepare(change)) for change in changes}
+        if is_guarded:
+            del prepared
+            return await self.updater.write_each(name, changes)
         pin = Pin(self.calls)
 
         async def write_item(change: Change) -> str | None:
@@ -116,8 +123,9 @@ class StateService:
         """For keys that have been checked. `markers` are as for `Store.transact`."""
         check_item_count(len(changes), TooManyOperations)
         for change in changes:
-            if change.metadata:
-                apply_metadata(change)
+            if change.metadata and apply_metadata(change):
+                await self.updater.transact(name, list(map(Operation, changes)), retry, space, markers)
+                return
         await self.calls.run(
             name,
             "transaction",

@@ -7,7 +7,7 @@ import msgspec
 from statecar.errors import BadRequest, Conflict, NotSupported, TooLarge
 from statecar.state.conditions import conflict
 from statecar.state.json_text import json_text
-from statecar.state.options import PLAIN_METADATA, WRITE_OPTIONS, options_in
+from statecar.state.options import PLAIN_METADATA, WRITE_OPTIONS, has_guard, options_in
 from statecar.state.plan import Plan, parse_ttl
 from statecar.state.retries import RetryPolicy
 from statecar.stores.base import Write
@@ -28,10 +28,14 @@ class Change(msgspec.Struct, gc=False):
     retry: RetryPolicy | None = None
 
 
-def apply_metadata(change: Change) -> None:
-    """Takes the options that its metadata gives, and refuses what it must not skip."""
-    metadata = change.metadata
+def apply_metadata(change: Change) -> bool:
+    """Takes the options that its metadata gives, and refuses what it must not skip.
+
+    Returns whether it names a lock or an idempotency key, which only the `Updater` applies.
+    """
+    metadata, is_guarded = change.metadata, False
     if not PLAIN_METADATA.issuperset(metadata):
+        is_guarded = has_guard(metadata)
         consistency, retry = options_in(metadata, WRITE_OPTIONS)
         change.consistency, change.retry = change.consistency or consistency, change.retry or retry
     if not change.is_json and change.value is not None:
@@ -40,6 +44,7 @@ def apply_metadata(change: Change) -> None:
             if json_text(change.value) is None:
                 raise BadRequest(f"the value of {quote(change.key)} is not JSON, but its contentType says so")
             change.is_json = True
+    return is_guarded
 
 
 def metadata_value(metadata: Mapping[str, str], lower_name: str) -> str:

@@ -9,6 +9,7 @@ import msgspec
 from statecar.errors import Misconfigured, NotSupported, Overloaded, StateError, Unavailable
 from statecar.state import key_checks, survey
 from statecar.state.encryption import Cipher, key_name
+from statecar.state.keys import OWN
 from statecar.state.keyspace_record import Encryption, KeyspaceRecord, RecordKey
 from statecar.state.store import Store
 
@@ -116,8 +117,8 @@ async def _is_plain(store: Store, record: RecordKey) -> bool:
 
 
 async def _values(store: Store, record: RecordKey, *, sample: bool) -> AsyncIterator[bytes]:
-    for space in store.spaces:
-        if store.root(space) == record.prefix:
+    for space in store.spaces if sample else (*store.spaces, OWN):
+        if store.root(space) == record.prefix + space.path:
             async for value in survey.stored_values(store, space, sample=sample):
                 yield value
 

@@ -7,6 +7,7 @@ import msgspec
 
 from statecar.errors import BadRequest, IllegalKey
 from statecar.state.limits import MAX_KEY_BYTES
+from statecar.stores.locks import OWN_PATH
 from statecar.text import quote
 
 SEPARATOR = "||"
@@ -41,6 +42,8 @@ class Space(msgspec.Struct, frozen=True, gc=False):
 
     def holds(self, key: str) -> bool:
         """False for the other kind's keys, and for the keyspace record."""
+        if self is OWN:
+            return True
         if self is OUTBOX:
             return is_outbox_marker(self.path + key)
         parts = (self.path + key).split(SEPARATOR, 2)
@@ -51,6 +54,8 @@ PLAIN = Space()
 ACTORS = Space(actors=True)
 OUTBOX = Space(path="outbox-")
 """The markers by which daprd's outbox learns that a transaction was stored. They have no app's prefix."""
+OWN = Space(path=OWN_PATH)
+"""Locks, fencing counters and receipts. They are encoded like values, and a move carries them."""
 
 
 def is_outbox_marker(stored_key: str) -> bool:

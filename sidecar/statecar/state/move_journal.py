@@ -16,7 +16,7 @@ import msgspec
 
 from statecar.errors import BadRequest, Conflict, Unavailable
 from statecar.shared_call import SharedCall
-from statecar.state.keys import ACTORS, OUTBOX, SEPARATOR, Space, is_outbox_marker
+from statecar.state.keys import ACTORS, OUTBOX, OWN, SEPARATOR, Space, is_outbox_marker
 from statecar.state.move_record import Writer
 from statecar.state.plan import Plan
 from statecar.state.shared_key import SharedKey
@@ -35,7 +35,8 @@ _IN_DOUBT_SECONDS = 30.0
 Name = tuple[str, str]
 """A key and its partition, which is mostly empty.
 
-An actor's key has its type and id, and `||` between them. An outbox marker starts with `||`.
+An actor's key has its type and id, and `||` between them. An outbox marker starts with `||`, and a
+lock or a receipt with the path of `OWN`.
 """
 
 
@@ -196,6 +197,8 @@ class Journal:
             return SEPARATOR + write.key.removeprefix(OUTBOX.path), ""
         if write.key.startswith(prefix) and SEPARATOR not in (key := write.key[len(prefix) :]):
             return key, write.metadata.get("partitionKey", "")
+        if write.key.startswith(prefix + OWN.path):
+            return write.key[len(prefix) :], write.metadata.get("partitionKey", "")
         if write.key.startswith(actors) and ACTORS.holds(key := write.key[len(actors) :]):
             return key, ""
         return None

@@ -12,7 +12,8 @@ from statecar.state.retries import RetryPolicy, request_policy
 RETRY = ("retryInterval", "retryThreshold", "retryPattern")
 PROJECTION = "outbox.projection"
 READ_OPTIONS = ("consistency", "partitionKey", "retryPolicy", *RETRY)
-WRITE_OPTIONS = (*READ_OPTIONS, "etag", "concurrency", "ttlInSeconds", "contentType", PROJECTION)
+GUARDS = ("idempotencyKey", "lockResourceId", "lockOwner", "lockFencingToken")
+WRITE_OPTIONS = (*READ_OPTIONS, "etag", "concurrency", "ttlInSeconds", "contentType", PROJECTION, *GUARDS)
 SCAN_OPTIONS = (*READ_OPTIONS, "prefix", "actorType", "actorKey")
 PLAIN_METADATA = frozenset({"ttlInSeconds", "contentType", "partitionKey"})
 """The usual names, which need no check."""
@@ -35,10 +36,12 @@ _OTHER_WORDS = {
     **dict.fromkeys(("firstwrite", "createonly", "ifnotexists"), "concurrency"),
     **dict.fromkeys(("ttl", "ttlsec", "ttlsecs", "ttlms", "ttlinms", "timetolive"), "ttlInSeconds"),
     **dict.fromkeys(("ttlinminutes", "ttlinhours", "ttlindays", "ttlinmilliseconds"), "ttlInSeconds"),
+    "fencingtoken": "lockFencingToken",
     "meta": "metadata",
     "opts": "options",
     "val": "value",
 }
+_GUARD_NAMES = frozenset(map(str.lower, GUARDS))
 _LONGEST_NAME = 64
 
 
@@ -61,6 +64,10 @@ def _option_meant(name: str, options: tuple[str, ...]) -> str | None:
 
 def _letters(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
+def has_guard(metadata: Mapping[str, str]) -> bool:
+    return any(value and name.lower() in _GUARD_NAMES for name, value in metadata.items())
 
 
 def misplaced(what: str, name: str, option: str) -> BadRequest:

@@ -30,6 +30,12 @@ def _positive(written: str) -> int:
     return number
 
 
+def _receipt_ttl(written: str) -> int:
+    if not 60 <= (seconds := text.integer(written)) <= MAX_TTL:  # a receipt must outlast a late write
+        raise ValueError(f"must be from 60 to {MAX_TTL}")
+    return seconds
+
+
 def _not_negative(written: str) -> int:
     if (number := text.integer(written)) < 0:
         raise ValueError("must be 0 or more")
@@ -42,6 +48,7 @@ class CommonSettings:
 
     key_prefix: str = setting("keyPrefix", default="appid")
     default_ttl: int | None = setting("ttlInSeconds", default=None, parse=parse_ttl)
+    receipt_ttl: int = setting("idempotencyTtlInSeconds", default=86400, parse=_receipt_ttl)
     actor_store: bool = setting("actorStateStore", default=False, parse=text.boolean)
     primary_key: str = setting("primaryEncryptionKey", default="", secret=True)
     secondary_key: str = setting("secondaryEncryptionKey", default="", secret=True)

@@ -43,7 +43,7 @@ from statecar.state.plan import Plan
 from statecar.state.reads import PLAIN_READ, ReadOptions, Result
 from statecar.state.selector import Selector
 from statecar.state.shared_key import SharedKey
-from statecar.stores.base import KeyPage, Read, Record
+from statecar.stores.base import KeyPage, Read, Record, Shard
 from statecar.stores.base import Write as Write
 from statecar.text import quote
 
@@ -136,7 +136,7 @@ class Store:
         """What comes before these keys in the database. Two spaces with one root share their keys."""
         if space is OUTBOX:
             return space.path
-        return self.plan.app_id + SEPARATOR + space.path if space.actors else self.plan.prefix
+        return self.plan.app_id + SEPARATOR + space.path if space.actors else self.plan.prefix + space.path
 
     def partition(self, actor: Space) -> str:
         return self.root(actor).removesuffix(SEPARATOR)
@@ -360,18 +360,28 @@ class Store:
         """All or none of writes that are prepared, and each of another key."""
         await self._send(writes, atomic=len(writes) > 1)
 
-    async def transact(
-        self, changes: Sequence[Change], space: Space = PLAIN, markers: Sequence[Change] | None = None
-    ) -> None:
-        """`markers` are daprd's changes to `OUTBOX`. With None, nothing publishes this transaction."""
+    async def transact_prepared(self, writes: Sequence[Write]) -> None:
+        """The same, in a transaction even if there is one write, which may then be a check."""
+        await self._send(writes, atomic=True)
+
+    def shard_of(self, write: Write) -> Shard | None:
+        return self._driver.shard_of(write)
+
+    def check_transaction(self, count: int, space: Space, markers: Sequence[Change] | None) -> None:
         capabilities, title = self.plan.capabilities, self.plan.spec.title
         # Dapr publishes no actor's transaction.
         if self.plan.common.has_outbox and markers is None and not space.actors:
             raise no_outbox("this Component asks for each transaction to be published")
         if not capabilities.transactions:
             raise TransactionsNotSupported(f"this {title} store has no transactions")
-        if (most := capabilities.max_operations) and (count := len(changes) + len(markers or ())) > most:
+        if (most := capabilities.max_operations) and (count := count + len(markers or ())) > most:
             raise TooManyOperations(f"{count} operations are over {title}'s limit of {most}")
+
+    async def transact(
+        self, changes: Sequence[Change], space: Space = PLAIN, markers: Sequence[Change] | None = None
+    ) -> None:
+        """`markers` are daprd's changes to `OUTBOX`. With None, nothing publishes this transaction."""
+        self.check_transaction(len(changes), space, markers)
         writes = [self.prepare(change, space) for change in changes]
         if markers:
             writes += [self.prepare(marker, OUTBOX, as_stored=True) for marker in markers]

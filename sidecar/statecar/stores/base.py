@@ -57,6 +57,16 @@ class Write(msgspec.Struct, gc=False):
     """`create_only` is the service's own guard, not a caller's `first-write`: leave no lasting mark of it."""
     new_etag: str | None = None
     """Set only for a driver that `keeps_etags`: the ETag that the value had before it was moved here."""
+    check_only: bool = False
+    """With an ETag and no value, in a transaction of a store that has `checks`: leave the key as it is."""
+
+
+class Shard(msgspec.Struct, frozen=True, array_like=True):
+    """What another key needs to be in one transaction with a given key."""
+
+    key_suffix: str = ""
+    partition: str = ""
+    """The request metadata `partitionKey`."""
 
 
 class KeyPage(msgspec.Struct):
@@ -154,6 +164,10 @@ class Driver(ABC, Generic[SettingsT]):
     async def transact(self, writes: Sequence[Write]) -> None:
         """Apply all or none. There is at least one write, and each has a different key."""
         raise TransactionsNotSupported("this store has no transactions")
+
+    def shard_of(self, write: Write) -> Shard | None:
+        """None if a transaction may have any keys."""
+        return None
 
     async def confirm_writes(self, prefix: str) -> None:
         """Return once a quorum has every earlier write under `prefix`. Override it if keys lie on shards."""

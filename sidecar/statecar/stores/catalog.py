@@ -14,6 +14,7 @@ from statecar.stores.spec import StoreSpec
 from statecar.text import quote
 
 ENTRY_POINT_GROUP = "statecar.stores"
+LOCK_TYPE = "lock.redis"
 
 _plugged_types: dict[str, StoreSpec] = {}
 """A type stays known while its store restarts, and so has no socket."""
@@ -41,6 +42,8 @@ def installed() -> tuple[StoreSpec, ...]:
 
 
 def _built_in_named(name: str) -> list[StoreSpec]:
+    if name == LOCK_TYPE:
+        return [pkgutil.resolve_name(f"{drivers.__name__}.redis:LOCK_SPEC")]
     # Importing every driver's settings slows a start, so the package of that name is tried first.
     likely = _declared_in(package) if (package := name.rpartition(".")[2]) in _packages() else ()
     return [spec for spec in likely if name in spec.types] or [

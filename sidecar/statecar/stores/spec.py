@@ -25,6 +25,8 @@ class Capabilities:
     """The driver has `scan_range`, with no index declared."""
     indexes: bool = False
     """The driver has `build_index` and `drop_index`. Without it, a Component with `indexes` is refused."""
+    checks: bool = False
+    """The driver's `transact` takes a write that is `check_only`."""
     max_operations: int | None = None
     max_key_bytes: int | None = None
     """Of the stored key, prefix included."""
@@ -56,6 +58,10 @@ class StoreSpec:
     """Extra checks on the whole metadata, whose names are lower-cased. Raises `Misconfigured`."""
     passes_on: Callable[[str, Mapping[str, str]], Any] | None = None
     """For a store that reads its own metadata: makes the settings from the Component's name and its items."""
+
+    @property
+    def holds_only_locks(self) -> bool:
+        return self.types[0].startswith("lock.")
 
     def load_driver(self) -> type[Driver[Any]]:
         try:

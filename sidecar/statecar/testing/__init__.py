@@ -3,5 +3,9 @@
 import pytest
 
 pytest.register_assert_rewrite(
-    "statecar.testing.conformance", "statecar.testing.harness", "statecar.testing.queries"
+    "statecar.testing.conformance",
+    "statecar.testing.harness",
+    "statecar.testing.locks",
+    "statecar.testing.queries",
+    "statecar.testing.updates",
 )

@@ -23,8 +23,10 @@ from statecar.stores.base import Record
 from statecar.testing.edits import EditConformance
 from statecar.testing.harness import STORE, Client, Harness, eventually, open_client
 from statecar.testing.keyspace import KeyspaceConformance
+from statecar.testing.locks import LockConformance
 from statecar.testing.queries import QueryConformance
 from statecar.testing.suite import conflicts, exact, require
+from statecar.testing.updates import UpdateConformance
 
 JSON_VALUES = [
     b'"text"',
@@ -68,7 +70,9 @@ async def listed(client: Client, prefix: str, limit: int, *, strong: bool = Fals
             return sorted(set(keys) if store.plan.capabilities.scan_repeats else keys)
 
 
-class StoreConformance(EditConformance, KeyspaceConformance, QueryConformance):
+class StoreConformance(
+    EditConformance, KeyspaceConformance, LockConformance, QueryConformance, UpdateConformance
+):
     async def test_save_get_delete(self, client: Client) -> None:
         assert await client.get("k") is None
         await client.delete("k")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from statecar.components.definitions.component import define, in_scope, is_state_component
+from statecar.components.definitions.component import define, in_scope, is_lock_component, is_state_component
 from statecar.components.definitions.environment import with_environment
 from statecar.components.definitions.identity import Identity
 from statecar.components.definitions.local_secrets import LocalSecrets
@@ -120,6 +120,7 @@ class _InFiles:
 
     def _define(self, path: Path, name: str | None, among: list[Resource]) -> tuple[str, Definition]:
         stores = [each for each in among if is_state_component(each.manifest)]
+        stores = [each for each in stores if not is_lock_component(each.manifest)]
         chosen = _choose(path, name, stores, self._identity)
         usable = (each for each in (*self._beside, *self._given) if _applies(each, self._identity))
         secrets = LocalSecrets(secret_stores(usable), read_file)

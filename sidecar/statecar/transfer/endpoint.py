@@ -10,7 +10,7 @@ from typing import TypeVar
 from statecar.errors import Misconfigured, OutcomeUnknown, StateError
 from statecar.state.batches import BatchSize
 from statecar.state.key_changes import check_keys
-from statecar.state.keys import ACTORS, PLAIN, Space
+from statecar.state.keys import ACTORS, Space
 from statecar.state.keyspace_record import KeyspaceRecord
 from statecar.state.move_gate import moved_away, unfinished_arrival
 from statecar.state.plan import Plan
@@ -106,12 +106,15 @@ class Endpoint:
             return error
 
     async def _read(self, names: Sequence[Name], options: ReadOptions) -> list[Result]:
-        space = ACTORS if names[0].space.actors else PLAIN
-        alike = itertools.takewhile(lambda name: name.space.actors == space.actors, names[: self._batch.keys])
+        space = ACTORS if names[0].space.actors else names[0].space
+        alike = itertools.takewhile(
+            lambda name: (name.space.actors, name.is_own) == (space.actors, names[0].is_own),
+            names[: self._batch.keys],
+        )
         keys: list[str] = []
         partitions: dict[str, str] = {}
         for name in alike:
-            keys.append(key := name.space.path + name.key)
+            keys.append(key := name.space.path + name.key if space.actors else name.key)
             partition = self.store.partition(name.space) if space.actors else name.partition
             if partitions.setdefault(key, partition or "") != (partition or ""):
                 keys.pop()  # a batch can name only one partition for each key

@@ -5,7 +5,7 @@ import time
 
 import msgspec
 
-from statecar.state.keys import PLAIN, SEPARATOR, Space
+from statecar.state.keys import OWN, PLAIN, SEPARATOR, Space
 from statecar.state.reads import Record
 from statecar.state.sameness import EXPIRY_SLACK_SECONDS, same_value
 from statecar.text import quote
@@ -23,12 +23,14 @@ class Name(msgspec.Struct, frozen=True, gc=False):
     actor_id: str | None = None
     partition: str | None = None
     """The `partitionKey` that the app chose, in a store that has them."""
+    is_own: bool = False
+    """A lock or a receipt, which only `reencrypt` touches."""
 
     @property
     def space(self) -> Space:
         """Also works for Dapr's internal actor types, which the API refuses but a transfer must carry."""
         if self.actor_type is None:
-            return PLAIN
+            return OWN if self.is_own else PLAIN
         return Space(True, f"{self.actor_type}{SEPARATOR}{self.actor_id}{SEPARATOR}")
 
     @property

@@ -4,7 +4,7 @@ import enum
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from statecar.errors import StateError
-from statecar.state.keys import ACTORS, PLAIN, SEPARATOR
+from statecar.state.keys import ACTORS, OWN, PLAIN, SEPARATOR
 from statecar.state.reads import Record, Result
 from statecar.transfer.endpoint import Endpoint
 from statecar.transfer.entries import Name, TransferError
@@ -26,8 +26,8 @@ class Actors(enum.Enum):
 
 
 class Walk:
-    def __init__(self, endpoint: Endpoint, prefix: str, actors: Actors) -> None:
-        """With `prefix`, only plain keys that start with it."""
+    def __init__(self, endpoint: Endpoint, prefix: str, actors: Actors, *, with_own: bool = False) -> None:
+        """With `prefix`, only plain keys that start with it. `with_own` adds locks and receipts."""
         plan = endpoint.plan
         if not plan.capabilities.scan:
             raise TransferError(f"{endpoint} cannot list its keys")
@@ -36,6 +36,8 @@ class Walk:
         self._spaces = [PLAIN, ACTORS] if self.actors is Actors.TAKE else [PLAIN]
         if self.actors is Actors.REFUSE:
             self._spaces.insert(0, ACTORS)  # so that the refusal comes before anything is copied
+        if with_own:
+            self._spaces.append(OWN)
 
     async def names(self) -> AsyncIterator[list[Name]]:
         """Yields the names a page at a time."""
@@ -45,7 +47,7 @@ class Walk:
                 if space.actors:
                     yield list(map(self._actor_name, keys))
                 else:
-                    yield [Name(key, partition=page.partitions.get(key)) for key in keys]
+                    yield [Name(key, partition=page.partitions.get(key), is_own=space is OWN) for key in keys]
 
     async def rows(self, read: Callable[[Sequence[Name]], Awaitable[list[Result]]]) -> AsyncIterator[Rows]:
         """Yields names with their values, in batches small enough to keep in memory."""

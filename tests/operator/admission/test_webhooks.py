@@ -86,7 +86,7 @@ def of_type(store_type, **top_level):
     [
         ("components", redis_component(secret="applied-later"), None),
         ("components", of_type("pubsub.redis"), "serves only state"),
-        ("components", of_type("lock.redis"), "serves only state"),
+        ("components", of_type("configuration.redis"), "serves only state"),
         ("components", of_type("bindings.cron"), "serves only state"),
         ("components", of_type("secretstores.hashicorp.vault"), "give one of vaultToken"),
         ("components", of_type("secretstores.local.env"), "use one of secretstores.kubernetes"),

@@ -28,6 +28,7 @@ type item struct {
 type command struct {
 	ID, Call, TimeoutMs, PingPort int
 	Op, Store, Key, Etag, Query   string
+	Owner                         string
 	Keys                          []string
 	Items                         []item
 }
@@ -130,6 +131,18 @@ func run(ctx context.Context, client dapr.Client, c command) (any, error) {
 			keys = append(keys, row.Key)
 		}
 		return keys, nil
+	case "lock":
+		reply, err := client.TryLockAlpha1(ctx, c.Store, &dapr.LockRequest{ResourceID: c.Key, LockOwner: c.Owner, ExpiryInSeconds: 600})
+		if err != nil {
+			return nil, err
+		}
+		return reply.Success, nil
+	case "unlock":
+		reply, err := client.UnlockAlpha1(ctx, c.Store, &dapr.UnlockRequest{ResourceID: c.Key, LockOwner: c.Owner})
+		if err != nil {
+			return nil, err
+		}
+		return reply.StatusCode, nil
 	case "patientSave":
 		return nil, patientSave(ctx, client, c)
 	case "cancel":

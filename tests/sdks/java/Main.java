@@ -87,6 +87,8 @@ public class Main {
       case "delete" -> DAPR.deleteState(store, key, command.path("etag").textValue(), null).block();
       case "query" -> PREVIEW.queryState(store, command.get("query").asText(), JsonNode.class).block()
           .getResults().stream().map(row -> row.getKey()).toList();
+      case "lock" -> PREVIEW.tryLock(store, key, command.get("owner").asText(), 600).block();
+      case "unlock" -> PREVIEW.unlock(store, key, command.get("owner").asText()).block().getCode();
       case "patientSave" -> patientSave(command, store, key);
       case "cancel" -> CANCELLABLE.get(command.get("call").asInt()).cancel(null);
       default -> throw new IllegalArgumentException(command.get("op").asText());

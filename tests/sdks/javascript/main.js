@@ -64,6 +64,12 @@ const operations = {
   async query({ store, query }) {
     return (await dapr.state.query(store, JSON.parse(query))).results.map(({ key }) => key);
   },
+  async lock({ store, key, owner }) {
+    return (await dapr.lock.lock(store, key, owner, 600)).success;
+  },
+  async unlock({ store, key, owner }) {
+    return (await dapr.lock.unlock(store, key, owner)).status;
+  },
   async patientSave({ id, store, key, timeoutMs, pingPort }) {
     const controller = new AbortController();
     cancellable.set(id, controller);

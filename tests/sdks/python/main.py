@@ -57,6 +57,14 @@ def query(command):
     return [row.key for row in dapr.query_state(command["store"], command["query"]).results]
 
 
+def lock(command):
+    return dapr.try_lock(command["store"], command["key"], command["owner"], 600).success
+
+
+def unlock(command):
+    return dapr.unlock(command["store"], command["key"], command["owner"]).status.value
+
+
 @functools.cache
 def pinging_stub(port):
     options = {"keepalive_time_ms": 10_000, "keepalive_timeout_ms": 8000, "http2.ping_timeout_ms": 8000}
@@ -86,6 +94,8 @@ OPERATIONS = {
     "transact": transact,
     "delete": delete,
     "query": query,
+    "lock": lock,
+    "unlock": unlock,
     "patientSave": patient_save,
     "cancel": cancel,
 }

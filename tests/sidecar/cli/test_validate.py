@@ -267,7 +267,7 @@ def test_a_type_that_a_socket_or_daprd_may_serve(validate, tmp_path, store, flag
 def test_scopes_let_some_apps_run_alone(validate, tmp_path):
     store, bus = memory("s", ["cart", "orders"]), component("bus", "pubsub.redis", top={"scopes": ["orders"]})
     assert way_in(validate, tmp_path, store, bus)["appsAlone"] == ["cart"]
-    assert way_in(validate, tmp_path, store, bus, component("all", "lock.redis"))["appsAlone"] == []
+    assert way_in(validate, tmp_path, store, bus, component("all", "bindings.cron"))["appsAlone"] == []
 
 
 def test_it_points_at_signs_of_what_manifests_cannot_show(validate, tmp_path):

@@ -37,7 +37,7 @@ WORKS = {
 WARNS = {
     "empty-secret": (store(keyPrefix=secret("blank"), top=FROM_FILE), "its secret is empty"),
     "pubsub": (beside(component("bus", "pubsub.redis")), '"pubsub.redis" is not loaded'),
-    "lock": (beside(component("lock", "lock.redis")), '"lock.redis" is not loaded'),
+    "lock": (beside(component("lock", "lock.other")), '"lock.other" is not loaded'),
     "binding": (beside(component("cron", "bindings.cron")), '"bindings.cron" is not loaded'),
     "idle-vault": (beside(component("idle", "secretstores.tencentcloud.ssm")), "no secret can be read"),
     "unknown-name": (store(colour="red"), 'has no metadata "colour"'),

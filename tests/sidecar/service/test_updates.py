@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from statecar.errors import BadRequest, Overloaded, TooLarge
-from statecar.service.updates import edits, updater
+from statecar.service.updates import attempts, edits, updater
+from statecar.service.updates.step import Outcome
 from statecar.state.changes import Change
 from statecar.stores.base import Record
 from tests.support.sidecar import component
@@ -147,15 +148,15 @@ async def test_a_stalled_store_does_not_refuse_updates_to_another(monkeypatch):
     async def run(name, *_):
         if name == "stalled":
             await recovered.wait()
-        return record
+        return Outcome([b"1"], "1")
 
-    monkeypatch.setattr(updater, "MAX_CALLS_IN_FLIGHT", 1)
+    monkeypatch.setattr(attempts, "MAX_CALLS_IN_FLIGHT", 1)
     update = updater.Updater(SimpleNamespace(calls=SimpleNamespace(run=run)), 100).update
     request = Change("k", None), edits.merge_patch(b"1")
     waiting = asyncio.create_task(update("stalled", *request))
     await asyncio.sleep(0)
     with pytest.raises(Overloaded):
         await update("stalled", *request)
-    assert await update("healthy", *request) is record
+    assert await update("healthy", *request) == record
     recovered.set()
-    assert await waiting is await update("stalled", *request)
+    assert await waiting == await update("stalled", *request)

@@ -19,6 +19,8 @@ STATECAR_TYPE = "state.statecar"
 _NOT_FETCHED = "a secret store, which this sidecar is too old to read"
 """Stands in `env_names`. No variable with a space in its name may be read."""
 
+_LOCK_SUFFIX = " (lock)"
+
 # Any other category is taken for a mistyped `state`, so that a typo is a bad edit and not a deletion.
 _OTHER_CATEGORIES = frozenset(
     {
@@ -84,7 +86,22 @@ def component_type(manifest: Mapping[str, Any]) -> str:
 
 
 def is_state_component(manifest: Mapping[str, Any]) -> bool:
-    return component_type(manifest).lower().partition(".")[0] not in _OTHER_CATEGORIES
+    """Whether it is a store that the sidecar opens, which `lock.redis` is too."""
+    category = component_type(manifest).lower().partition(".")[0]
+    return category not in _OTHER_CATEGORIES or is_lock_component(manifest)
+
+
+def is_lock_component(manifest: Mapping[str, Any]) -> bool:
+    return component_type(manifest).lower() == catalog.LOCK_TYPE
+
+
+def lock_store_name(name: str) -> str:
+    """What a lock Component is called if, as a folder allows, a state Component has its name too."""
+    return name + _LOCK_SUFFIX
+
+
+def written_name(name: str) -> str:
+    return name.removesuffix(_LOCK_SUFFIX)
 
 
 def is_for_statecar(manifest: Mapping[str, Any]) -> bool:

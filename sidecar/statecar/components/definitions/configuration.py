@@ -24,6 +24,8 @@ class Api(enum.Enum):
     STATE = "state", "v1"
     QUERY = "state", "v1alpha1"
     ACTORS = "actors", "v1"
+    LOCK = "lock", "v1alpha1"
+    UNLOCK = "unlock", "v1alpha1"
     METADATA = "metadata", "v1"
     SHUTDOWN = "shutdown", "v1"
 

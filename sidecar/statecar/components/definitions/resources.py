@@ -3,12 +3,17 @@
 import copy
 import difflib
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from statecar.components.definitions.component import is_secret_store, is_state_component
+from statecar.components.definitions.component import (
+    is_lock_component,
+    is_secret_store,
+    is_state_component,
+    lock_store_name,
+)
 from statecar.components.definitions.field_names import fold_all, fold_head
 from statecar.components.definitions.manifests import Located, ManifestError, line_of, read_documents
 from statecar.text import quote
@@ -53,6 +58,22 @@ def is_manifest_file(path: Path) -> bool:
 def read_resources(path: Path, content: bytes) -> list[Resource]:
     """Raises `ManifestError`, also for what looks like a slip: skipping it would delete a store."""
     return [Resource(path, manifest) for manifest in read_documents(content) if _is_ours(manifest)]
+
+
+def with_lock_names_apart(resources: Sequence[Resource]) -> list[Resource]:
+    """Renames each lock Component that has a state Component's name."""
+    stores = [each for each in resources if each.kind == "Component" and is_state_component(each.manifest)]
+    taken = {each.name for each in stores if not is_lock_component(each.manifest)}
+
+    def renamed(lock: Resource) -> Resource:
+        manifest = copy.deepcopy(lock.manifest)
+        manifest["metadata"]["name"] = lock_store_name(lock.name)
+        return Resource(lock.path, manifest)
+
+    return [
+        renamed(each) if each.name in taken and is_lock_component(each.manifest) else each
+        for each in resources
+    ]
 
 
 def read_applied(manifest: Mapping[str, Any]) -> dict[str, Any]:

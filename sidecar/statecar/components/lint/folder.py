@@ -13,6 +13,7 @@ from statecar.components.definitions.component import (
     define,
     in_scope,
     is_built_in_secret_store,
+    is_lock_component,
     is_secret_store,
     is_state_component,
 )
@@ -244,7 +245,10 @@ def _clashes(resources: Sequence[Resource]) -> Iterator[tuple[Resource, Finding]
     for each in resources:
         if is_store(each):
             claims = claims_actor_store(SecretStoresAsked(each).definition)
-            if other := _claim(holders[each.namespace, "store", each.name], each):
+            if other := _claim(
+                holders[each.namespace, "lock" if is_lock_component(each.manifest) else "store", each.name],
+                each,
+            ):
                 yield each, Finding("error", f"the name is also used at {other.where}")
             elif (
                 claims

@@ -8,6 +8,7 @@ from statecar.components.definitions.component import (
     STATECAR_TYPE,
     component_type,
     is_for_statecar,
+    is_lock_component,
     is_secret_store,
 )
 from statecar.components.definitions.resources import Resource
@@ -91,7 +92,7 @@ def _needs_daprd(resource: Resource) -> Iterator[str]:
 
 
 def _edits(resource: Resource) -> Iterator[str]:
-    if not is_store(resource):
+    if not is_store(resource) or is_lock_component(resource.manifest):  # daprd serves its own locks
         return
     if edit := _edit_of_type(resource):
         yield edit

@@ -14,7 +14,12 @@ from statecar.components.definitions.identity import Identity
 from statecar.components.definitions.local_secrets import LocalSecrets
 from statecar.components.definitions.manifests import ManifestError, read_file
 from statecar.components.definitions.model import Assignment, Definition, Problem, Sink, Snapshot, StoreReport
-from statecar.components.definitions.resources import Resource, is_manifest_file, read_resources
+from statecar.components.definitions.resources import (
+    Resource,
+    is_manifest_file,
+    read_resources,
+    with_lock_names_apart,
+)
 from statecar.components.last_good import at_the_same_place, in_this_environment
 from statecar.components.lint.manifest import folder_warnings
 from statecar.components.sources.folder_memory import FolderMemory
@@ -115,7 +120,7 @@ class FolderSource:
         resources = [
             resource for found in self._last_good.values() for resource in found if self._applies(resource)
         ]
-        components = [resource for resource in resources if resource.kind == "Component"]
+        components = with_lock_names_apart([each for each in resources if each.kind == "Component"])
         self._secret_files = {}
         self._snapshots += 1
         stores = secret_stores(components)

@@ -1,1 +1,1 @@
-"""Patch and increment: a compare-and-swap loop, so they are atomic on every store."""
+"""Patches, increments, checks, locks and receipts: each reads, decides, and writes if nothing has changed."""

@@ -5,31 +5,50 @@ Only the containers that an edit reaches into are opened. All else stays raw tex
 
 import re
 from collections.abc import Callable
-from typing import Any, Literal
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal, cast
 
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
-from statecar.errors import BadRequest, TooLarge
+from statecar.errors import BadRequest, Refused, TooLarge
 from statecar.state.limits import MAX_NESTING, check_nesting
 from statecar.state.numbers import exact_sum
+from statecar.state.plan import MAX_TTL
 from statecar.stores import documents
 from statecar.text import quote
 
 MAX_OPERATIONS = 1000
 MAX_COPIED_BYTES = 16 * 2**20
 
-Edit = Callable[[bytes | None], bytes]
-"""From the current value, or None for an absent key, to the new one."""
-
+_NULL = Raw(b"null")
 _CONTAINER = msgspec.json.Decoder(list[Raw] | dict[str, Raw])
 _ANY_JSON = msgspec.json.Decoder(Raw)
 _INDEX = re.compile(r"0|[1-9][0-9]{0,9}")
 _POINTER = re.compile(r"(?:/(?:[^/~]|~[01])*+)*+")
 
 
-class EditFailed(BadRequest):
+class EditFailed(Refused):
     reason = "PATCH_FAILED"
+
+
+class OutOfBounds(Refused):
+    reason = "OUT_OF_BOUNDS"
+
+
+@dataclass(frozen=True)
+class Edit:
+    apply: Callable[[bytes | None], bytes]
+    text: bytes
+    """The same for the same edit, and for no other."""
+    shown: Callable[[bytes], bytes] = bytes
+    """The part of the new value that a reply shows."""
+    create_ttl: int | None = None
+
+    def __call__(self, current: bytes | None) -> bytes:
+        """From the current value, or None for an absent key, to the new one."""
+        return self.apply(current)
 
 
 class Operation(msgspec.Struct):
@@ -41,7 +60,7 @@ class Operation(msgspec.Struct):
 
 def merge_patch(text: bytes) -> Edit:
     patch = _decode(_ANY_JSON, text)
-    return lambda current: msgspec.json.encode(_merged(_stored(current), patch))
+    return Edit(lambda current: msgspec.json.encode(_merged(_stored(current), patch)), b"merge" + text)
 
 
 def json_patch(text: bytes) -> Edit:
@@ -58,24 +77,65 @@ def json_patch(text: bytes) -> Edit:
                 raise EditFailed(f"operation {number} ({operation.op}) failed: {error}") from None
         return document.text()
 
-    return edit
+    return Edit(edit, b"patch" + text)
 
 
-def increment(by: Raw) -> Edit:
-    step = documents.parse(bytes(by), "body")
-    if not documents.is_number(step):
-        raise BadRequest('"by" must be a JSON number')
+def increment(
+    by: Raw, path: str = "", least: Raw = _NULL, most: Raw = _NULL, create_ttl: int | None = None
+) -> Edit:
+    step, follow = _number(by, "by"), documents.follower(path, '"path"')
+    low, high = (
+        None if raw == _NULL else _number(raw, name) for raw, name in ((least, "min"), (most, "max"))
+    )
+    if low is not None and high is not None and low > high:
+        raise BadRequest('"min" is above "max"')
+    if path.startswith(("/", "$.")):  # it would make a new field of that name
+        raise BadRequest('"path" has dots between its steps, as in "stock.free"')
+    if create_ttl is not None and not 0 < create_ttl <= MAX_TTL:
+        raise BadRequest(f'"createTtlInSeconds" must be from 1 to {MAX_TTL}')
     # Adding 1.0 must not turn a counter into 2.0, which a typed client cannot read as an integer.
     if (whole := exact_sum(step, 0)) == int(whole):
         step = int(whole)
 
-    def edit(current: bytes | None) -> bytes:
+    def add(current: bytes | None) -> bytes:
         number = 0 if current is None else documents.document(current)
         if not documents.is_number(number):
-            raise EditFailed("the stored value is not a JSON number")
-        return documents.encode(exact_sum(number, step))
+            raise EditFailed(f"the stored value{path and f' at {quote(path)}'} is not a JSON number")
+        total = exact_sum(number, step)
+        if low is not None and total < low:
+            raise OutOfBounds(f"the result would be below the minimum of {low}; nothing was written")
+        if high is not None and total > high:
+            raise OutOfBounds(f"the result would be above the maximum of {high}; nothing was written")
+        return documents.encode(total)
 
-    return edit
+    def add_at_path(current: bytes | None) -> bytes:
+        document = None if current is None else _stored(current)
+        return msgspec.json.encode(_changed_at(document, path.split("."), add))
+
+    text = msgspec.json.encode([by, path, least, most, create_ttl])
+    if not path:
+        return Edit(add, text, create_ttl=create_ttl)
+    return Edit(add_at_path, text, lambda value: documents.encode(follow(Raw(value))), create_ttl)
+
+
+def _number(raw: Raw, name: str) -> Decimal | int:
+    if not documents.is_number(number := documents.parse(bytes(raw), "body")):
+        raise BadRequest(f'"{name}" must be a JSON number')
+    return cast(Decimal | int, number)
+
+
+def _changed_at(node: Raw | None, steps: list[str], change: Callable[[bytes | None], bytes]) -> Any:
+    """Makes the objects that are missing on the way."""
+    if not steps:
+        return Raw(change(None if node is None else bytes(node)))
+    container, step = {} if node is None else _opened(node), steps[0]
+    if isinstance(container, dict):
+        container[step] = _changed_at(container.get(step), steps[1:], change)
+    elif isinstance(container, list) and _INDEX.fullmatch(step) and int(step) < len(container):
+        container[int(step)] = _changed_at(container[int(step)], steps[1:], change)
+    else:
+        raise EditFailed(f"the stored value has no object to hold {quote(step)}")
+    return container
 
 
 def _decode(decoder: msgspec.json.Decoder[Any], text: bytes | Raw) -> Any:

@@ -1,120 +1,105 @@
-"""Writes what depends on a key's current state, and tries again if another writer came between."""
+"""The writes that depend on something: a key's current state, a lock, or not having been made before."""
 
-import asyncio
-import random
-import time
-from collections import Counter
-from collections.abc import Awaitable, Callable
-from weakref import WeakValueDictionary
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import Protocol
 
-import msgspec
-
-from statecar.errors import Conflict, Overloaded, TooLarge, Unavailable
-from statecar.service.calls import Effect
-from statecar.service.operations import StateService
+from statecar.errors import BadRequest, TooManyOperations
+from statecar.service.bulk import BulkWriter
+from statecar.service.calls import Calls
+from statecar.service.pin import Pin
+from statecar.service.updates.attempts import Attempts
+from statecar.service.updates.decision import Operation
 from statecar.service.updates.edits import Edit
-from statecar.state import garbage
-from statecar.state.budget import Use
-from statecar.state.changes import Change, apply_metadata, conflict_of, metadata_value
+from statecar.service.updates.receipts import Receipts
+from statecar.service.updates.step import Outcome, Step
+from statecar.state.changes import Change, apply_metadata, metadata_value
 from statecar.state.conditions import Condition
-from statecar.state.keys import check_key
-from statecar.state.limits import MAX_CALLS_IN_FLIGHT
-from statecar.state.reads import ReadOptions, Record
-from statecar.state.store import Store, Write
+from statecar.state.keys import PLAIN, Space, check_key
+from statecar.state.limits import check_item_count
+from statecar.state.reads import Record
+from statecar.state.retries import RetryPolicy
 
-GIVE_UP_SECONDS = 60.0
-_LONGEST_PAUSE = 0.05
-_COPIES_WHILE_WRITING = 3
+
+class Service(Protocol):
+    calls: Calls
+    bulk: BulkWriter
 
 
 class Updater:
-    def __init__(self, service: StateService, max_value_bytes: int) -> None:
-        self._calls = service.calls
+    def __init__(self, service: Service, max_value_bytes: int) -> None:
+        self.attempts = Attempts(service.calls)
+        self._service = service
         self._max_value_bytes = max_value_bytes
-        self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
-        self._waiting: Counter[str] = Counter()
 
     async def update(
         self, name: str, request: Change, edit: Edit, condition: Condition | None = None
     ) -> Record:
-        """`request` has the key and the options, and no value. Returns the new value and its ETag."""
-        return await self._repeat(name, request, lambda store: self._edit(store, request, edit, condition))
+        """`request` has the key and the options, and no value. Returns what the edit shows, and the ETag."""
+        outcome = await self._alone(name, Operation(request, edit, condition))
+        return Record(outcome.shown[0] or b"", outcome.etag)
 
-    async def write_if(self, name: str, change: Change, condition: Condition) -> str | None:
-        """A save or delete whose condition is more than one ETag. Returns the new ETag of a save."""
-        return (await self._repeat(name, change, lambda store: _write_if(store, change, condition))).etag
+    async def write_if(self, name: str, change: Change, condition: Condition | None) -> str | None:
+        """A save or delete that needs more than one ETag. Returns the new ETag of a save."""
+        return (await self._alone(name, Operation(change, None, condition))).etag
 
-    async def _repeat(
-        self, name: str, request: Change, attempt: Callable[[Store], Awaitable[Record | None]]
-    ) -> Record:
-        """An attempt gives None if another writer came between. It reads and writes one store."""
-        check_key(request.key)
-        apply_metadata(request)
-        if self._waiting[name] >= MAX_CALLS_IN_FLIGHT:
-            raise Overloaded(f"{MAX_CALLS_IN_FLIGHT} updates are already waiting; nothing was written")
-        deadline = time.monotonic() + GIVE_UP_SECONDS
-        self._waiting[name] += 1
-        try:
-            # This sidecar's own callers take turns, so only other sidecars can come between.
-            async with self._turns.setdefault((name, request.key), asyncio.Lock()):
-                while (started := time.monotonic()) < deadline:
-                    if record := await self._calls.run(
-                        name, "update", Effect.CONDITIONAL_WRITE, attempt, request.retry
-                    ):
-                        return record
-                    await asyncio.sleep(random.uniform(0, min(time.monotonic() - started, _LONGEST_PAUSE)))
-        finally:
-            self._waiting[name] -= 1
-            if not self._waiting[name]:  # the name may be any text
-                del self._waiting[name]
-        raise Unavailable(f"the key was busy for {GIVE_UP_SECONDS:g}s; nothing was written")
+    async def write_each(self, name: str, changes: Sequence[Change]) -> list[str | None]:
+        """A bulk write that has been checked. The items that have one idempotency key are one request."""
+        steps = {id(change): Step([Operation(change)], self._max_value_bytes) for change in changes}
+        requests: defaultdict[str, list[Step]] = defaultdict(list)
+        for step in steps.values():
+            if key := _idempotency_key(step.operations):
+                requests[key].append(step)
+        pin, retry = Pin(self._service.calls), next((each.retry for each in changes if each.retry), None)
+        for key, its_steps in requests.items():
+            receipts = Receipts(key, [step.operations for step in its_steps], PLAIN)
+            for number, step in enumerate(its_steps):
+                step.receipts, step.number = receipts, number
+            if len(its_steps) > 1:  # claims the key, or refuses the whole request
+                await self.attempts.settle(name, "update", partial(receipts.read, step=0), (), retry, pin)
 
-    async def _edit(
-        self, store: Store, request: Change, edit: Edit, condition: Condition | None
-    ) -> Record | None:
-        async def edited() -> tuple[Record | None, bytes]:
-            stored = await _current(store, msgspec.structs.replace(request, value=b"0"), condition)
-            value = edit(store.decode(stored).value if stored else None)
-            if len(value) > self._max_value_bytes:
-                raise TooLarge(f"the result is over the size limit of {self._max_value_bytes} bytes")
-            return _without_value(stored), value
+        async def write(change: Change) -> str | None:
+            return (await self._run(name, steps[id(change)], change.retry, pin)).etag
 
-        with store.claim(Use.REPLY) as room:
-            current, value = await room.fill(edited, lambda made: _COPIES_WHILE_WRITING * len(made[1]))
-            keep_expiry = not metadata_value(request.metadata, "ttlinseconds").strip()
-            change = msgspec.structs.replace(request, value=value, is_json=True)
-            return await _swap(store, store.prepare_swap(change, current, keep_expiry=keep_expiry), value)
+        return await self._service.bulk.write_each(name, changes, write)
 
+    async def transact(
+        self,
+        name: str,
+        operations: Sequence[Operation],
+        retry: RetryPolicy | None = None,
+        space: Space = PLAIN,
+        markers: Sequence[Change] | None = None,
+    ) -> list[bytes | None]:
+        """For each operation that is an edit, what it shows. Only plain keys are checked here."""
+        check_item_count(len(operations), TooManyOperations)
+        for each in operations:
+            if space is PLAIN:
+                check_key(each.change.key)
+            apply_metadata(each.change)
+            retry = retry or each.change.retry
+        step = Step(operations, self._max_value_bytes, space, True, markers, _receipts(operations, space))
+        return (await self._run(name, step, retry)).shown
 
-async def _write_if(store: Store, change: Change, condition: Condition) -> Record | None:
-    stored = _without_value(await _current(store, change, condition))
-    if not stored and change.value is None:
-        await store.confirm_writes(change.consistency)
-        return Record(b"", None)
-    return await _swap(store, store.prepare_swap(change, stored), b"")
+    async def _alone(self, name: str, operation: Operation) -> Outcome:
+        check_key(operation.change.key)
+        apply_metadata(operation.change)
+        step = Step([operation], self._max_value_bytes, receipts=_receipts([operation], PLAIN))
+        return await self._run(name, step, operation.change.retry)
 
-
-async def _current(store: Store, request: Change, condition: Condition | None) -> Record | None:
-    """The key as it is stored. Raises `Conflict` unless that is what the caller requires."""
-    # Checks the options before anything is read, with a stand-in for the value.
-    asked = store.prepare(msgspec.structs.replace(request, value=request.value and b"0", is_json=True))
-    stored = await store.get(request.key, ReadOptions(None, request.metadata, latest=True, as_stored=True))
-    garbage.handled(len(stored.value) if stored else 0)
-    if (asked.etag and (not stored or stored.etag != asked.etag)) or (asked.create_only and stored):
-        raise conflict_of(request)
-    if condition:
-        condition.check(request.key, stored)
-    return stored
+    async def _run(self, name: str, step: Step, retry: RetryPolicy | None, pin: Pin | None = None) -> Outcome:
+        run = self.attempts.settle if step.receipts else self.attempts.repeat
+        operation = "transaction" if step.is_transaction else "update"
+        return await run(name, operation, step.attempt, step.contended, retry, pin)
 
 
-def _without_value(stored: Record | None) -> Record | None:
-    """A swap needs only the ETag and the expiry."""
-    return stored and Record(b"", stored.etag, stored.expires_at)
+def _receipts(operations: Sequence[Operation], space: Space) -> Receipts | None:
+    return Receipts(key, [operations], space) if (key := _idempotency_key(operations)) else None
 
 
-async def _swap(store: Store, write: Write, value: bytes) -> Record | None:
-    """None if another writer came between."""
-    try:
-        return Record(value, await store.write(write))
-    except Conflict:
-        return None
+def _idempotency_key(operations: Sequence[Operation]) -> str:
+    keys = {metadata_value(each.change.metadata, "idempotencykey").strip() for each in operations} - {""}
+    if len(keys) > 1:
+        raise BadRequest("a transaction has one idempotencyKey, but its operations give several")
+    return keys.pop() if keys else ""

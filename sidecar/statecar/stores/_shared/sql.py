@@ -261,6 +261,7 @@ async def _apply(session: Session, write: Write) -> str:
         if (etag := await session.save(write, write.value)) is None:
             raise Conflict(write.key)
         return etag
-    if not await session.delete(write) and write.etag is not None:
+    found = await (session.lock(write) if write.check_only else session.delete(write))
+    if not found and write.etag is not None:
         raise Conflict(write.key)
     return ""

@@ -102,6 +102,10 @@ class Session(ABC):
                 await self.delete(write)
 
     @abstractmethod
+    async def lock(self, write: Write) -> bool:
+        """Whether the key has the write's ETag. If so, it keeps it until the transaction ends."""
+
+    @abstractmethod
     async def purge(self) -> int:
         """Deletes up to `PURGE_ROWS` expired rows, and says how many."""
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from statecar import errors
 from statecar.components.registry import NoActorStore
 from statecar.errors import BulkFailure, Conflict, OutcomeUnknown, StateError
+from statecar.service.updates.edits import OutOfBounds
+from statecar.service.updates.locks import LockNotHeld, LockStoreNotFound
+from statecar.service.updates.receipts import KeyReused
 from statecar.state.keys import ReservedActorType
 from statecar.transport.common.policy import ApiDenied
 
@@ -20,6 +23,10 @@ _TABLE: dict[type[StateError], tuple[int, str, str | None]] = {
     ReservedActorType: (403, "PERMISSION_DENIED", "ERR_ACTOR_TYPE_RESERVED"),
     # daprd takes a denied route for a call to another app.
     ApiDenied: (404, "UNIMPLEMENTED", "ERR_DIRECT_INVOKE"),
+    LockNotHeld: (412, "FAILED_PRECONDITION", None),
+    OutOfBounds: (422, "FAILED_PRECONDITION", None),
+    KeyReused: (422, "FAILED_PRECONDITION", None),
+    LockStoreNotFound: (400, "INVALID_ARGUMENT", "ERR_LOCK_STORE_NOT_FOUND"),
     errors.BadRequest: (400, "INVALID_ARGUMENT", "ERR_MALFORMED_REQUEST"),
     errors.NoStores: (400, "FAILED_PRECONDITION", "ERR_STATE_STORE_NOT_CONFIGURED"),
     errors.StoreNotFound: (400, "INVALID_ARGUMENT", "ERR_STATE_STORE_NOT_FOUND"),

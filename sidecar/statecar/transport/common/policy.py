@@ -24,7 +24,7 @@ from statecar.text import quote
 
 log = logging.getLogger(__name__)
 
-_STATE_APIS = (Api.STATE, Api.QUERY, Api.ACTORS)
+_STATE_APIS = (Api.STATE, Api.QUERY, Api.ACTORS, Api.LOCK, Api.UNLOCK)
 
 
 class ApiDenied(StateError):

@@ -7,13 +7,14 @@ import os
 from typing import Any
 
 from statecar import __version__
+from statecar.components.definitions.component import written_name
 from statecar.components.registry import Registry
 from statecar.components.slot import Slot
 from statecar.errors import BadRequest, StateError, TooLarge
 from statecar.process.config import Config
 from statecar.service.keyspace.watch import Watches
 from statecar.service.operations import StateService
-from statecar.service.updates.updater import Updater
+from statecar.service.updates.locks import Locks
 from statecar.state.budget import Claim, Use
 from statecar.telemetry.tracing import Tracer
 from statecar.text import is_true
@@ -26,8 +27,9 @@ class Sidecar:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.registry = Registry(config.identity)
-        self.service = StateService(self.registry)
-        self.updater = Updater(self.service, config.max_body_bytes)
+        self.service = StateService(self.registry, config.max_body_bytes)
+        self.updater = self.service.updater
+        self.locks = Locks(self.registry, self.updater.attempts)
         self.watches = Watches(self.service)
         self.app_is_up = config.app_port is None
         self.stopping = asyncio.Event()
@@ -84,6 +86,8 @@ def _component(slot: Slot) -> dict[str, Any]:
     assert slot.serving
     assert slot.served
     definition, can = slot.served, slot.serving.plan.capabilities
+    if slot.serving.plan.spec.holds_only_locks:
+        return {"name": written_name(definition.name), "type": definition.type, "version": definition.version}
     capabilities = {
         "ETAG": True,
         "TRANSACTIONAL": can.transactions,

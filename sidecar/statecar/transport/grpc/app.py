@@ -16,7 +16,7 @@ from statecar.text import quote
 from statecar.transport.common.failures import Failure, describe
 from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.grpc import messages_pb2 as pb
-from statecar.transport.grpc.methods import health, state
+from statecar.transport.grpc.methods import health, locks, state
 from statecar.transport.grpc.methods import sidecar as sidecar_methods
 from statecar.transport.grpc.methods.table import Method
 from statecar.transport.grpc.wire import node_clients, trace_context
@@ -26,7 +26,9 @@ from statecar.transport.grpc.wire.status import CallFailed, Code
 
 log = logging.getLogger(__name__)
 
-METHODS = state.service.methods | sidecar_methods.service.methods | health.service.methods
+METHODS = (
+    state.service.methods | locks.service.methods | sidecar_methods.service.methods | health.service.methods
+)
 
 SHUTTING_DOWN = "the sidecar is shutting down"
 WRONG_PORT = b"this is the gRPC port; HTTP is on --dapr-http-port\n"
@@ -190,7 +192,7 @@ def _code(outcome: Outcome) -> Code:
 
 def _unimplemented(path: str, headers: Headers) -> CallFailed:
     if path.startswith("/dapr.") or b"dapr-app-id" in headers:
-        message = f"Statecar serves only Dapr's state API, and {quote(path)} is not part of it"
+        message = f"Statecar serves only Dapr's state and lock APIs, and {quote(path)} is not part of them"
         return CallFailed(Code.UNIMPLEMENTED, message, "ERR_API_UNIMPLEMENTED")
     return CallFailed(Code.UNIMPLEMENTED, f"there is no method {quote(path)}")
 

@@ -381,6 +381,40 @@ class GetMetadataResponse(_message.Message):
     actor_runtime: ActorRuntime
     def __init__(self, id: _Optional[str] = ..., components: _Optional[_Iterable[_Union[RegisteredComponent, _Mapping]]] = ..., extended: _Optional[_Mapping[str, str]] = ..., app_connection_properties: _Optional[_Union[AppConnectionProperties, _Mapping]] = ..., runtime_version: _Optional[str] = ..., actor_runtime: _Optional[_Union[ActorRuntime, _Mapping]] = ...) -> None: ...
 
+class TryLockRequest(_message.Message):
+    __slots__ = ("store_name", "resource_id", "lock_owner", "expiry_in_seconds")
+    STORE_NAME_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_ID_FIELD_NUMBER: _ClassVar[int]
+    LOCK_OWNER_FIELD_NUMBER: _ClassVar[int]
+    EXPIRY_IN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    store_name: str
+    resource_id: str
+    lock_owner: str
+    expiry_in_seconds: int
+    def __init__(self, store_name: _Optional[str] = ..., resource_id: _Optional[str] = ..., lock_owner: _Optional[str] = ..., expiry_in_seconds: _Optional[int] = ...) -> None: ...
+
+class TryLockResponse(_message.Message):
+    __slots__ = ("success",)
+    SUCCESS_FIELD_NUMBER: _ClassVar[int]
+    success: bool
+    def __init__(self, success: bool = ...) -> None: ...
+
+class UnlockRequest(_message.Message):
+    __slots__ = ("store_name", "resource_id", "lock_owner")
+    STORE_NAME_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_ID_FIELD_NUMBER: _ClassVar[int]
+    LOCK_OWNER_FIELD_NUMBER: _ClassVar[int]
+    store_name: str
+    resource_id: str
+    lock_owner: str
+    def __init__(self, store_name: _Optional[str] = ..., resource_id: _Optional[str] = ..., lock_owner: _Optional[str] = ...) -> None: ...
+
+class UnlockResponse(_message.Message):
+    __slots__ = ("status",)
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    status: int
+    def __init__(self, status: _Optional[int] = ...) -> None: ...
+
 class Status(_message.Message):
     __slots__ = ("code", "message", "details")
     CODE_FIELD_NUMBER: _ClassVar[int]

@@ -154,7 +154,7 @@ async def _no_such_route(request: requests.Request, error: HTTPException) -> Res
         reply = error_reply(405, "ERR_METHOD_NOT_ALLOWED", f"{quote(path)} takes {allow}")
         reply.headers.append((b"allow", allow.encode()))
     elif _OTHER_DAPR_API.match(path) or "dapr-app-id" in request.headers:
-        message = f"Statecar serves only Dapr's state API, and {quote(path)} is not part of it"
+        message = f"Statecar serves only Dapr's state and lock APIs, and {quote(path)} is not part of them"
         reply = error_reply(501, "ERR_API_UNIMPLEMENTED", message)
     else:
         reply = error_reply(

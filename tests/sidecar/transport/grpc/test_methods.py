@@ -249,7 +249,7 @@ def test_calls_are_logged_as_json_without_their_keys(dial, guarded, key):
 
 
 def test_other_dapr_methods_say_why_they_are_missing(api):
-    with refused(("UNIMPLEMENTED",), "ERR_API_UNIMPLEMENTED", "only Dapr's state API"):
+    with refused(("UNIMPLEMENTED",), "ERR_API_UNIMPLEMENTED", "only Dapr's state and lock APIs"):
         api.call("PublishEvent", pb.Empty())
 
 

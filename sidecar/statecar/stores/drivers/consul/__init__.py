@@ -54,7 +54,12 @@ SPECS = (
         driver="statecar.stores.drivers.consul.driver:ConsulDriver",
         # Consul takes 64 operations, and a checked delete is two.
         capabilities=Capabilities(
-            transactions=True, ttl=False, key_ranges=True, max_operations=32, max_value_bytes=512 * 1024
+            transactions=True,
+            checks=True,
+            ttl=False,
+            key_ranges=True,
+            max_operations=32,
+            max_value_bytes=512 * 1024,
         ),
         tested_against="real server",
         extra="consul",

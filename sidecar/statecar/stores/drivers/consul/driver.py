@@ -123,7 +123,8 @@ class ConsulDriver(Driver[ConsulSettings]):
         if index is None:
             return [{"Verb": "delete"}]
         # Not delete-cas, which succeeds on a missing key.
-        return [{"Verb": "check-index" if index else "check-not-exists", "Index": index}, {"Verb": "delete"}]
+        check: Operation = {"Verb": "check-index" if index else "check-not-exists", "Index": index}
+        return [check] if write.check_only else [check, {"Verb": "delete"}]
 
     async def _save_large(self, write: Write, value: bytes) -> str:
         index, flags = _expected_index(write), _new_flags()

@@ -26,7 +26,7 @@ from statecar.stores._shared import azure
 from statecar.stores._shared.contention import Contended, outlasting_contention
 from statecar.stores._shared.escaped_names import Names
 from statecar.stores._shared.throttling import asked_wait
-from statecar.stores.base import Candidates, Driver, KeyPage, Read, Record, Write
+from statecar.stores.base import Candidates, Driver, KeyPage, Read, Record, Shard, Write
 from statecar.stores.common import ordered_page
 from statecar.stores.drivers.cosmosdb import (
     MAX_KEY_BYTES,
@@ -151,6 +151,9 @@ class CosmosDriver(Driver[CosmosSettings]):
         except _CheckFailed:
             if write.etag is not None:
                 raise Conflict(write.key) from None
+
+    def shard_of(self, write: Write) -> Shard:
+        return Shard(partition=_partition(write.key, write.metadata))
 
     async def transact(self, writes: Sequence[Write]) -> None:
         await self._batch(writes)

@@ -28,6 +28,7 @@ SPECS = (
         driver="statecar.stores.drivers.dynamodb.driver:DynamoDriver",
         capabilities=Capabilities(
             transactions=True,
+            checks=True,
             ttl=True,
             max_operations=100,
             max_key_bytes=2048,

@@ -67,7 +67,7 @@ class DynamoDriver(Driver[DynamoSettings]):
         await self._call("delete_item", [write], **self._request(write))
 
     async def transact(self, writes: Sequence[Write]) -> None:
-        items = [{"Delete" if write.value is None else "Put": self._request(write)} for write in writes]
+        items = [{_verb(write): self._request(write)} for write in writes]
         await self._call("transact_write_items", writes, TransactItems=items)
 
     async def scan(self, prefix: str, cursor: str | None, limit: int, strong: bool) -> KeyPage:
@@ -138,6 +138,10 @@ class DynamoDriver(Driver[DynamoSettings]):
                 raise _meaning(refusal, writes) from None
 
         return await outlasting_contention(attempt)
+
+
+def _verb(write: Write) -> str:
+    return "ConditionCheck" if write.check_only else "Delete" if write.value is None else "Put"
 
 
 def _meaning(refusal: aws.Refusal, writes: Sequence[Write]) -> StateError:

@@ -22,7 +22,8 @@ SPECS = tuple(
         settings=EtcdSettings,
         driver=f"statecar.stores.drivers.etcd.driver:Etcd{version.upper()}Driver",
         capabilities=_narrow(
-            EtcdSettings(endpoints=()), Capabilities(transactions=True, ttl=True, key_ranges=True)
+            EtcdSettings(endpoints=()),
+            Capabilities(transactions=True, checks=True, ttl=True, key_ranges=True),
         ),
         tested_against="real server",
         extra="etcd",

@@ -185,6 +185,8 @@ class EtcdDriver(Driver[EtcdSettings]):
         key = self._path + write.key.encode()
         if _has_check(write):
             transaction.compare.add(key=key, target=rpc.Compare.MOD, mod_revision=_wanted_revision(write))
+        if write.check_only:
+            return
         if write.value is None:
             transaction.success.add().request_delete_range.key = key
             return

@@ -14,7 +14,7 @@ SPECS = (
         types=("state.in-memory",),
         settings=MemorySettings,
         driver="statecar.stores.drivers.memory.driver:MemoryDriver",
-        capabilities=Capabilities(transactions=True, ttl=True, in_process=True, key_ranges=True),
+        capabilities=Capabilities(transactions=True, checks=True, ttl=True, in_process=True, key_ranges=True),
         tested_against="itself",
     ),
 )

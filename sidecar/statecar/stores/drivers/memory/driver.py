@@ -74,6 +74,8 @@ class MemoryDriver(Driver[MemorySettings]):
             check_condition(write, current is not None, current.etag if current else None)
         etag = ""
         for write in writes:
+            if write.check_only:
+                continue
             replaced = self._records.pop(write.key, None)
             if replaced and replaced.expires_at:
                 self._expiries.remove((replaced.expires_at, write.key))

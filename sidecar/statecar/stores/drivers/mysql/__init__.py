@@ -8,7 +8,7 @@ SPECS = (
         settings=MySqlSettings,
         driver="statecar.stores.drivers.mysql.driver:MySqlDriver",
         capabilities=Capabilities(
-            transactions=True, ttl=True, key_ranges=True, indexes=True, max_key_bytes=255
+            transactions=True, checks=True, ttl=True, key_ranges=True, indexes=True, max_key_bytes=255
         ),
         tested_against="real server (MariaDB)",
         extra="mysql",

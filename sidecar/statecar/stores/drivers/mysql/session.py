@@ -197,6 +197,10 @@ class MySqlSession(Session):
         )
         return bool(self._connection.affected_rows())
 
+    async def lock(self, write: Write) -> bool:
+        query = f"SELECT 1 FROM {self._layout.table} WHERE {_IS_KEY} AND {_HAS_ETAG} FOR UPDATE"
+        return bool(await self.fetch(query, key=write.key, etag=write.etag))
+
     async def purge(self) -> int:
         await self.fetch(f"DELETE FROM {self._layout.table} WHERE expiredate <= NOW(6) LIMIT {PURGE_ROWS}")
         return int(self._connection.affected_rows())

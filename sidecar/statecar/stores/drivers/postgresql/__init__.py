@@ -10,7 +10,7 @@ SPECS = tuple(
         driver="statecar.stores.drivers.postgresql.driver:PostgresDriver",
         # The most that an entry of the primary key's index holds.
         capabilities=Capabilities(
-            transactions=True, ttl=True, key_ranges=True, indexes=True, max_key_bytes=2692
+            transactions=True, checks=True, ttl=True, key_ranges=True, indexes=True, max_key_bytes=2692
         ),
         tested_against="real server",
         extra="postgresql",

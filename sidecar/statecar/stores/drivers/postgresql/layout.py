@@ -117,6 +117,10 @@ class WriteStatements:
         )
         self.delete = f"DELETE FROM {table} t WHERE key = $1 AND {guard} RETURNING 1"
         self.delete_all = f"DELETE FROM {table} WHERE key = ANY($1::text[]) AND {guard}"
+        self.lock_if = (
+            f"SELECT 1 FROM {table} t WHERE key = $1 AND $2 IN ({layout.accepted_etags}) "
+            f"AND {live} AND {guard} FOR SHARE"
+        )
         self.delete_if = (
             f"DELETE FROM {table} t WHERE key = $1 AND $2 IN ({layout.accepted_etags}) "
             f"AND {live} AND {guard} RETURNING 1"

@@ -169,6 +169,11 @@ class PostgresSession(Session):
             return bool(await self.fetch(statements.delete, write.key))
         return "\0" not in write.etag and bool(await self.fetch(statements.delete_if, write.key, write.etag))
 
+    async def lock(self, write: Write) -> bool:
+        assert write.etag is not None
+        query = self._statements(write).lock_if
+        return "\0" not in write.etag and bool(await self.fetch(query, write.key, write.etag))
+
     async def purge(self) -> int:
         return len(await self.fetch(self._layout.purge))
 

@@ -17,10 +17,18 @@ SPECS = (
         types=("state.redis",),
         settings=RedisSettings,
         driver="statecar.stores.drivers.redis.driver:RedisDriver",
-        capabilities=Capabilities(transactions=True, ttl=True, scan_repeats=True, indexes=True),
+        capabilities=Capabilities(transactions=True, checks=True, ttl=True, scan_repeats=True, indexes=True),
         tested_against="real server",
         inert_fields=INERT_FIELDS,
         narrow=lambda settings, declared: replace(declared, indexes=not settings.cluster),
         validate=_validate,
     ),
+)
+LOCK_SPEC = replace(
+    SPECS[0],
+    title="lock.redis",
+    types=("lock.redis",),
+    driver="statecar.stores.drivers.redis.lock_driver:RedisLockDriver",
+    capabilities=Capabilities(transactions=False, ttl=True, scan=False),
+    narrow=lambda _settings, declared: declared,
 )

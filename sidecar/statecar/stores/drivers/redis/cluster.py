@@ -1,11 +1,13 @@
 """Sends each call to the Redis Cluster node that holds its key, and follows the key when it moves."""
 
+import array
 import asyncio
 import contextlib
+import functools
 import time
 from collections.abc import Sequence
 
-from redis.crc import key_slot
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from statecar.errors import Unavailable
 from statecar.stores.base import Write
@@ -23,6 +25,7 @@ _FOLLOW_FOR = 2.0
 _HOPS_WITHOUT_PAUSE = 2
 _PAUSE = 0.02
 _SUFFIXES_FOR_EVERY_SLOT = 1_000_000
+_NUMBERS_FOR_EVERY_SLOT = 109_758
 
 
 class Cluster(Topology):
@@ -145,3 +148,16 @@ class Cluster(Topology):
     def _reload_soon(self) -> None:
         if time.monotonic() - self._map.primaries.asked_at > _MAP_FRESH_FOR:
             self._map.primaries.renew_soon()
+
+
+def hash_tag_for(key: str) -> str:
+    """A short tag that puts another key into this one's slot."""
+    return f"{{{_number_for_each_slot()[key_slot(key.encode())]}}}"
+
+
+@functools.cache
+def _number_for_each_slot() -> "array.array[int]":
+    numbers = array.array("l", [0]) * REDIS_CLUSTER_HASH_SLOTS
+    for number in range(_NUMBERS_FOR_EVERY_SLOT):
+        numbers[key_slot(b"%d" % number)] = number
+    return numbers

@@ -7,9 +7,9 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Self
 
 from statecar.errors import Conflict, OutcomeUnknown, StateError, Unavailable
-from statecar.stores.base import Candidates, Driver, KeyPage, Read, Record, Write
+from statecar.stores.base import Candidates, Driver, KeyPage, Read, Record, Shard, Write
 from statecar.stores.drivers.redis import cluster_scanning, reading, scanning, script, tokens, tracking
-from statecar.stores.drivers.redis.cluster import Cluster
+from statecar.stores.drivers.redis.cluster import Cluster, hash_tag_for
 from statecar.stores.drivers.redis.connect import Dialer
 from statecar.stores.drivers.redis.node import MOST_UNSIZED_READS, Node
 from statecar.stores.drivers.redis.quorum import Quorum
@@ -127,6 +127,9 @@ class RedisDriver(Driver[RedisSettings]):
             self._recently_small.clear()
         await self._write(writes, any(write.strong for write in writes))
 
+    def shard_of(self, write: Write) -> Shard | None:
+        return Shard(hash_tag_for(write.key)) if isinstance(self._topology, Cluster) else None
+
     async def confirm_writes(self, prefix: str) -> None:
         if not isinstance(self._topology, Cluster):
             await super().confirm_writes(prefix)
@@ -203,11 +206,11 @@ class RedisDriver(Driver[RedisSettings]):
             await asyncio.gather(*map(get_alone, failed[start : start + MOST_UNSIZED_READS]))
         return results
 
-    async def _write(self, writes: Sequence[Write], strong: bool) -> str:
+    async def _write(self, writes: Sequence[Write], strong: bool, packer: script.Packer | None = None) -> str:
         run = self._write_strongly if strong else script.run
         key = writes[0].key
         node = self._topology.only_node or await self._topology.node_for(key, True)
-        packer = self._indexes.packer_for(writes) if self._indexes else script.UNINDEXED
+        packer = packer or (self._indexes.packer_for(writes) if self._indexes else script.UNINDEXED)
         try:
             return await run(node, writes, False, packer)
         except CrossSlot:

@@ -84,7 +84,7 @@ def keys_and_arguments(writes: Sequence[Write], replicated: bool) -> tuple[list[
 
 def options(write: Write, is_alone: bool, replicated: bool) -> bytes:
     if write.value is None:
-        action = b"erase" if replicated else b"delete"
+        action = b"check" if write.check_only else b"erase" if replicated else b"delete"
     elif write.etag is None and not (write.create_only or write.ttl or write.kept_expiry or write.new_etag):
         return _PLAIN_SAVE
     else:

@@ -1,6 +1,6 @@
 -- Every save, delete and transaction. Redis never rolls back, so all checks come before the first write.
 -- Four arguments for each key: action, condition, expiry, value.
---   action:    "save", "create" (a save that also sets Dapr's first-write mark), "delete", or "erase"
+--   action:    "save", "create" (a save that also sets Dapr's first-write mark), "check", "delete", or "erase"
 --              (a delete that reaches the replicas even if the key is absent, so that WAIT means something)
 --   condition: "" for none, "absent", "=" and an ETag, or, with no check, ">" and the version to store
 --   expiry:    "" to clear it, "keep", or seconds
@@ -51,7 +51,7 @@ for i, key in ipairs(KEYS) do
   if action == 'delete' or action == 'erase' then
     if action == 'erase' and not versions[i] then steps[#steps + 1] = {'HSET', key, 'data', ''} end
     steps[#steps + 1] = {'DEL', key}
-  else
+  elseif action ~= 'check' then
     local old, version = tonumber(versions[i]) or 0, now
     if old >= now then
       -- Not old + 1, which a primary that was lost may have given too: the clock, whole laps ahead.

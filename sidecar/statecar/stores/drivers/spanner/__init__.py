@@ -20,7 +20,7 @@ SPECS = (
         settings=SpannerSettings,
         driver="statecar.stores.drivers.spanner.driver:SpannerDriver",
         capabilities=Capabilities(
-            transactions=True, ttl=True, max_key_bytes=8000, max_value_bytes=10 * 2**20
+            transactions=True, checks=True, ttl=True, max_key_bytes=8000, max_value_bytes=10 * 2**20
         ),
         tested_against="an emulator (Google's)",
         extra="gcp",

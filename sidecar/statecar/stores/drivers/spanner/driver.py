@@ -184,7 +184,8 @@ class SpannerDriver(Driver[SpannerSettings]):
         session = await self._session()
         request = types.CommitRequest(session=session)
         for write, etag in zip(writes, etags, strict=True):
-            ParseDict(self._mutation(write, etag), types.CommitRequest.pb(request).mutations.add())
+            if not write.check_only:
+                ParseDict(self._mutation(write, etag), types.CommitRequest.pb(request).mutations.add())
         if checked := [write for write in writes if write.etag is not None or write.create_only]:
             transaction = await self._lock_and_check(session, checked)
             request.transaction_id, request.precommit_token = transaction.id, transaction.token

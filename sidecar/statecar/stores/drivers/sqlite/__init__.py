@@ -9,7 +9,7 @@ SPECS = (
         types=("state.sqlite", "state.sqlite3"),
         settings=SqliteSettings,
         driver="statecar.stores.drivers.sqlite.driver:SqliteDriver",
-        capabilities=Capabilities(transactions=True, ttl=True, key_ranges=True, indexes=True),
+        capabilities=Capabilities(transactions=True, checks=True, ttl=True, key_ranges=True, indexes=True),
         narrow=lambda settings, declared: replace(declared, in_process=settings.database.is_in_memory),
         tested_against="real files",
     ),

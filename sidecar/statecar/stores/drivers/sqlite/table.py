@@ -139,6 +139,8 @@ class Table:
                     return conflict
         etag = ""
         for write in writes:
+            if write.check_only:
+                continue
             if write.value is None:
                 self._db.execute(f"DELETE FROM {self._name} WHERE key = ?", (write.key,))
             else:

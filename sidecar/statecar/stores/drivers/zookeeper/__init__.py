@@ -38,7 +38,11 @@ SPECS = (
         settings=ZooKeeperSettings,
         driver="statecar.stores.drivers.zookeeper.driver:ZooKeeperDriver",
         capabilities=Capabilities(
-            transactions=True, ttl=False, key_ranges=True, max_value_bytes=_DEFAULT_BUFFER - _ROOM_FOR_PATHS
+            transactions=True,
+            checks=True,
+            ttl=False,
+            key_ranges=True,
+            max_value_bytes=_DEFAULT_BUFFER - _ROOM_FOR_PATHS,
         ),
         tested_against="real server",
         extra="zookeeper",

@@ -121,6 +121,8 @@ class ZooKeeperDriver(Driver[ZooKeeperSettings]):
             return [("create", path), ("delete", path)]  # the only way to check that it is still absent
         if stat is None:
             return [("set_data", guard, b""), ("create", path), ("set_data", path, write.value)]
+        if write.check_only:
+            return [("check", guard, guard_stat.version), ("check", path, stat.version)]
         change = ("delete", path) if write.value is None else ("set_data", path, write.value)
         if write.etag is None:
             return [change]

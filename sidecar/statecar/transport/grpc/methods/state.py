@@ -38,6 +38,7 @@ _MISPLACED = {
     **{name.lower().encode(): name for name in WRITE_OPTIONS if name not in (*RETRY, "contentType")},
     **dict.fromkeys((b"if-match", b"if-unmodified-since"), "etag"),
     b"if-none-match": "concurrency",
+    b"idempotency-key": "idempotencyKey",
 }
 _NOTABLE = frozenset({*_RETRY, *_MISPLACED})
 

@@ -13,14 +13,19 @@ from statecar.transport.common.failures import describe
 from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.http.replies import Reply, failure_reply
 from statecar.transport.http.request import Request, path_part
-from statecar.transport.http.routes import extra, state
+from statecar.transport.http.routes import extra, locks, state
 from statecar.transport.http.routes.conditions import condition_of
 from statecar.transport.http.routes.routing import Route
-from statecar.transport.http.routes.unapplied import NOTABLE_HEADERS, check_headers, check_parameters
+from statecar.transport.http.routes.unapplied import (
+    NOTABLE_HEADERS,
+    check_headers,
+    check_parameters,
+    take_idempotency_key,
+)
 
 log = logging.getLogger(__name__)
 
-ROUTES = (*state.router.routes, *extra.router.routes)
+ROUTES = (*state.router.routes, *extra.router.routes, *locks.router.routes)
 _PERCENT = ord("%")  # `in` is much faster with an int than with bytes
 
 
@@ -61,6 +66,7 @@ class Dispatcher:
             if not NOTABLE_HEADERS.isdisjoint(request.headers):
                 check_headers(request.headers, route.headers, route.body is not None)
                 request.condition = condition_of(request.headers)
+                take_idempotency_key(request)
             request.only_reads = route.only_reads
             if not request.ended or request.room or request.failure:  # most bodies are here, and small
                 await request.arrive()

@@ -26,34 +26,32 @@ from statecar.transport.common.records import drained
 from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.http.replies import JSON, Reply, failure_reply, json_reply
 from statecar.transport.http.request import Request
-from statecar.transport.http.routes.bodies import Body, BulkItem, Item
+from statecar.transport.http.routes.bodies import BulkItem
+from statecar.transport.http.routes.operations import INCREMENT, Increment
 from statecar.transport.http.routes.routing import Router
 from statecar.transport.http.routes.state import (
-    CONDITIONS,
+    GUARD_PARAMETERS,
+    WRITE_HEADERS,
     add_request_options,
     bulk_item,
     bulk_items,
     value_reply,
 )
 from statecar.transport.http.routes.streams import event, event_stream, in_pieces, unless_caller_leaves
-from statecar.transport.http.routes.unapplied import refuse_body
+from statecar.transport.http.routes.unapplied import refuse_body, refuse_guards
 
 router = Router()
 
 _SCOPE = ("prefix", "actorType", "actorKey", "consistency", *RETRY)
 _LIST = ("limit", "token", "start", "end", "reverse", "values", *_SCOPE)
 _WATCH = ("synced", "key", *_SCOPE)
-_UPDATE = ("metadata.ttlInSeconds", "concurrency", "consistency", *RETRY)
+_UPDATE = ("metadata.ttlInSeconds", "concurrency", "consistency", *RETRY, *GUARD_PARAMETERS)
 # These show what a query would, so they need its permission as well.
 _SCANS = (Api.STATE, Api.QUERY)
 _PATCH_TYPES = {
     b"application/merge-patch+json": edits.merge_patch,
     b"application/json-patch+json": edits.json_patch,
 }
-
-
-class Increment(Item):
-    by: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw(b"1").copy)
 
 
 class Incremented(msgspec.Struct):
@@ -99,10 +97,6 @@ class Aggregate(msgspec.Struct, rename="camel"):
     group_by: str | None = None
 
 
-# Skipping a mistyped "by" would add the wrong amount.
-_INCREMENT = Body(Increment, skips_unknown=False)
-
-
 @router.add(
     "PATCH",
     "/v1.0/state/{store}/{key}",
@@ -111,7 +105,7 @@ _INCREMENT = Body(Increment, skips_unknown=False)
     body_types=[media.decode() for media in _PATCH_TYPES],
     replies={200: ("The new value; the `ETag` header has its ETag", Any)},
     query=_UPDATE,
-    headers=CONDITIONS,
+    headers=WRITE_HEADERS,
 )
 async def patch_state(sidecar: Sidecar, request: Request, store: str, key: str) -> Reply:
     """Change part of a JSON value atomically, and keep its expiry."""
@@ -131,15 +125,13 @@ async def patch_state(sidecar: Sidecar, request: Request, store: str, key: str) 
     body=Increment,
     replies={200: ("The new value", Incremented)},
     query=_UPDATE,
-    headers=CONDITIONS,
+    headers=WRITE_HEADERS,
 )
 async def increment_state(sidecar: Sidecar, request: Request, store: str) -> Reply:
-    """Add to a number atomically, and keep its expiry. An absent key counts as 0."""
-    body = _INCREMENT.decode(request.json_text())
-    if body.value != msgspec.Raw(b"null") or body.data is not msgspec.UNSET:
-        raise BadRequest('an increment takes "by", not "value" or "data"')
-    change = body.as_change(False, request.metadata)
-    record = await _update(sidecar, request, store, change, edits.increment(body.by))
+    """Add to a number atomically, within `min` and `max`, and keep its expiry. An absent one counts as 0."""
+    operation = INCREMENT.decode(request.json_text()).as_operation(request.metadata)
+    assert operation.edit
+    record = await _update(sidecar, request, store, operation.change, operation.edit)
     reply = json_reply(Incremented(msgspec.Raw(record.value), record.etag))
     reply.headers.append((b"etag", (record.etag or "").encode()))
     return reply
@@ -178,6 +170,7 @@ async def list_state_keys(sidecar: Sidecar, request: Request, store: str) -> Rep
 async def delete_state_keys(sidecar: Sidecar, request: Request, store: str) -> Reply:
     """Delete every key that starts with a prefix."""
     refuse_body(request.body, "write the prefix in the query string")
+    refuse_guards(request.metadata)
     for name, value in request.query.items():  # skipping a filter that was meant would delete too much
         if not value and name.removeprefix("metadata.") in ("actortype", "actorkey"):
             raise BadRequest(f"the parameter {text.quote(name)} is empty: give it a value, or leave it out")

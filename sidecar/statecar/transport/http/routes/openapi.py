@@ -27,7 +27,9 @@ _ERRORS = {
     403: "A web page of another origin, or a reserved actor type",
     404: "The Configuration does not allow this API",
     409: "An ETag or create-only conflict",
+    412: "LOCK_NOT_HELD: the write needs a lock that the caller does not hold",
     413: "Over a size limit",
+    422: "OUT_OF_BOUNDS for an increment, or IDEMPOTENCY_KEY_REUSED",
     500: "With the reason STORE_UNAVAILABLE nothing was written; with OUTCOME_UNKNOWN it may have been.",
     503: "The sidecar is overloaded. Nothing was written.",
 }

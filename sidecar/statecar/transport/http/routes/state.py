@@ -3,13 +3,22 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+from msgspec import UNSET, Raw
+
 from statecar.components.definitions.configuration import Api
-from statecar.errors import BadRequest, StateError
+from statecar.errors import BadRequest, StateError, TooManyOperations, UnknownOperation
 from statecar.state.budget import Use
 from statecar.state.changes import Change
 from statecar.state.conditions import Condition
-from statecar.state.limits import FEW_ITEMS, ITEM_BYTES, MAX_ESCAPED_REPLY_BYTES, MAX_ITEMS, check_reply_size
-from statecar.state.options import RETRY, WRITE_OPTIONS, options_in
+from statecar.state.limits import (
+    FEW_ITEMS,
+    ITEM_BYTES,
+    MAX_ESCAPED_REPLY_BYTES,
+    MAX_ITEMS,
+    check_item_count,
+    check_reply_size,
+)
+from statecar.state.options import GUARDS, RETRY, WRITE_OPTIONS, options_in
 from statecar.state.reads import PLAIN_READ, ReadOptions, Record, Result
 from statecar.transport.common.records import as_json, drained, record_metadata
 from statecar.transport.common.sidecar import Sidecar
@@ -20,12 +29,15 @@ from statecar.transport.http.routes.bodies import (
     BulkGet,
     BulkItem,
     Item,
+    Metadata,
     Operation,
     Saved,
     Transaction,
     merge_metadata,
 )
 from statecar.transport.http.routes.conditions import fold_into
+from statecar.transport.http.routes.operations import ANY_TRANSACTION, TransactionResults, as_operation
+from statecar.transport.http.routes.operations import Result as OperationResult
 from statecar.transport.http.routes.routing import Router
 from statecar.transport.http.routes.streams import unless_caller_leaves
 from statecar.transport.http.routes.unapplied import refuse_body
@@ -33,6 +45,8 @@ from statecar.transport.http.routes.unapplied import refuse_body
 router = Router()
 
 CONDITIONS = ("If-Match", "If-None-Match")
+WRITE_HEADERS = (*CONDITIONS, "Idempotency-Key")
+GUARD_PARAMETERS = tuple(f"metadata.{name}" for name in GUARDS)
 DONE = {204: ("Done", None)}
 _VALUE = {
     200: ("The value, as it was saved", Any),
@@ -43,7 +57,7 @@ _OPTIONS_IN_METADATA = frozenset(map(str.lower, ("consistency", *RETRY)))
 # Go sends an empty slice as null.
 _ITEMS: Body[list[Item] | None] = Body(list[Item] | None)
 _OPERATIONS: Body[list[Operation] | None] = Body(list[Operation] | None)
-_TRANSACTION = Body(Transaction)
+_TRANSACTION = Body(Transaction, skips_unknown=False)
 _BULK_GET = Body(BulkGet)
 
 
@@ -68,8 +82,8 @@ async def get_state(sidecar: Sidecar, request: Request, store: str, key: str) ->
     error_code="ERR_STATE_SAVE",
     body=_ITEMS.kind,
     replies={**DONE, 200: ("The new ETags, with `Prefer: return=representation`", list[Saved])},
-    query=("metadata.ttlInSeconds", "concurrency", "consistency", *RETRY),
-    headers=(*CONDITIONS, "Prefer"),
+    query=("metadata.ttlInSeconds", "concurrency", "consistency", *RETRY, *GUARD_PARAMETERS),
+    headers=(*WRITE_HEADERS, "Prefer"),
 )
 async def save_state(sidecar: Sidecar, request: Request, store: str) -> Reply:
     """Save each item on its own. A save of one item returns its new `ETag`, and may have a condition."""
@@ -97,8 +111,8 @@ async def save_state(sidecar: Sidecar, request: Request, store: str) -> Reply:
     "/v1.0/state/{store}/{key}",
     error_code="ERR_STATE_DELETE",
     replies=DONE,
-    query=("concurrency", "consistency", *RETRY),
-    headers=CONDITIONS,
+    query=("concurrency", "consistency", *RETRY, *GUARD_PARAMETERS),
+    headers=WRITE_HEADERS,
 )
 async def delete_state(sidecar: Sidecar, request: Request, store: str, key: str) -> Reply:
     """Delete one key."""
@@ -136,25 +150,56 @@ async def get_bulk_state(sidecar: Sidecar, request: Request, store: str) -> Repl
     "/v1.0/state/{store}/transaction",
     error_code="ERR_STATE_TRANSACTION",
     body=_TRANSACTION.kind,
-    replies=DONE,
-    query=("concurrency", "consistency", *RETRY),
-    headers=CONDITIONS,
+    replies={**DONE, 200: ("The new values, if there is an increment or a patch", TransactionResults)},
+    query=("concurrency", "consistency", *RETRY, *GUARD_PARAMETERS),
+    headers=WRITE_HEADERS,
 )
 async def execute_transaction(sidecar: Sidecar, request: Request, store: str) -> Reply:
-    """Apply all of the operations, or none."""
-    body = _TRANSACTION.decode(request.json_text())
+    """Apply all of the operations, or none. Each is an upsert, delete, increment, patch or check."""
+    try:
+        body = _TRANSACTION.decode(request.json_text())
+    except BadRequest:  # it may have the fields of an increment, a patch or a check
+        return await _execute_any_transaction(sidecar, request, store)
     if (count := len(body.operations or ())) > FEW_ITEMS and not request.has_item_room:
         del body
         return await _with_item_room(execute_transaction, count, store, sidecar, request, store)
-    changes = _for_transaction(
-        [operation.as_change(request.metadata) for operation in body.operations or ()], request
-    )
-    if shared := merge_metadata(body.metadata, {}):
-        for change in changes:
-            change.metadata = merge_metadata({**shared}, change.metadata)
+    try:
+        changes = [operation.as_change(request.metadata) for operation in body.operations or ()]
+    except UnknownOperation:
+        del body
+        return await _execute_any_transaction(sidecar, request, store)
+    _share_metadata(_for_transaction(changes, request), body.metadata)
     del body
     await sidecar.service.transact(store, changes)
     return Reply(204)
+
+
+async def _execute_any_transaction(sidecar: Sidecar, request: Request, store: str) -> Reply:
+    """Decodes each operation by its kind, which would slow a transaction of only upserts and deletes."""
+    body = ANY_TRANSACTION.decode(request.json_text())
+    if (count := len(body.operations or ())) > FEW_ITEMS and not request.has_item_room:
+        del body
+        return await _with_item_room(_execute_any_transaction, count, store, sidecar, request, store)
+    check_item_count(count, TooManyOperations)
+    operations = [as_operation(each, request.metadata) for each in body.operations or ()]
+    changes = [operation.change for operation in operations]
+    _share_metadata(_for_transaction(changes, request), body.metadata)
+    del body
+    if not any(each.edit or each.only_checks for each in operations):
+        await sidecar.service.transact(store, changes)
+        return Reply(204)
+    shown = await unless_caller_leaves(request, sidecar.updater.transact(store, operations), writes=True)
+    results = [
+        OperationResult(change.key, Raw(value) if value else UNSET)
+        for change, value in zip(changes, shown, strict=True)
+    ]
+    return json_reply(TransactionResults(results)) if any(shown) else Reply(204)
+
+
+def _share_metadata(changes: list[Change], metadata: Metadata | None) -> None:
+    if metadata and (shared := merge_metadata(metadata, {})):
+        for change in changes:
+            change.metadata = merge_metadata({**shared}, change.metadata)
 
 
 @router.add(
@@ -163,8 +208,8 @@ async def execute_transaction(sidecar: Sidecar, request: Request, store: str) ->
     error_code="ERR_STATE_BULK_DELETE",
     body=_ITEMS.kind,
     replies=DONE,
-    query=("concurrency", "consistency", *RETRY),
-    headers=CONDITIONS,
+    query=("concurrency", "consistency", *RETRY, *GUARD_PARAMETERS),
+    headers=WRITE_HEADERS,
 )
 async def delete_bulk_state(sidecar: Sidecar, request: Request, store: str) -> Reply:
     """Delete each item on its own."""
@@ -202,8 +247,8 @@ async def get_actor_state(sidecar: Sidecar, request: Request, kind: str, actor: 
     apis=[Api.ACTORS],
     body=_OPERATIONS.kind,
     replies=DONE,
-    query=("concurrency", "consistency", *RETRY),
-    headers=CONDITIONS,
+    query=("concurrency", "consistency", *RETRY, *GUARD_PARAMETERS),
+    headers=WRITE_HEADERS,
 )
 async def execute_actor_transaction(sidecar: Sidecar, request: Request, kind: str, actor: str) -> Reply:
     """Apply all of the operations to an actor's state, or none. The actor need not be active."""

@@ -4,8 +4,10 @@ import re
 from collections.abc import Collection, Mapping
 
 from statecar.errors import BadRequest
-from statecar.state.options import WRITE_OPTIONS, misplaced, option_meant
+from statecar.state.changes import metadata_value
+from statecar.state.options import WRITE_OPTIONS, has_guard, misplaced, option_meant
 from statecar.text import quote
+from statecar.transport.http.request import Request, utf8
 from statecar.transport.http.routes.routing import Route
 
 _BY_ETAG = "keys have no modification time: use If-Match or If-None-Match with the ETag"
@@ -30,7 +32,9 @@ _OPTIONS = {
 }
 _NOT_COMPRESSED = (b"", b"identity", b"utf-8", b"utf8")
 
-NOTABLE_HEADERS = frozenset({*_NEVER_APPLIED, *_CONDITIONS, *_OPTIONS, b"content-encoding"})
+NOTABLE_HEADERS = frozenset(
+    {*_NEVER_APPLIED, *_CONDITIONS, *_OPTIONS, b"content-encoding", b"idempotency-key"}
+)
 """A request with none of these needs no check."""
 
 
@@ -48,6 +52,20 @@ def check_headers(headers: Mapping[bytes, bytes], applied: Collection[str], has_
         if name == b"content-encoding" and has_body and value.lower() not in _NOT_COMPRESSED:
             encoding = quote(value.decode("latin-1"))
             raise BadRequest(f"Content-Encoding {encoding} is not supported: send the body uncompressed")
+
+
+def take_idempotency_key(request: Request) -> None:
+    """The header is the metadata `idempotencyKey`. Its standard has it in quotes; most clients do not."""
+    key = utf8(request.headers.get(b"idempotency-key", b""), "Idempotency-Key").strip()
+    if key := key[1:-1] if key.startswith('"') and key.endswith('"') else key:
+        if metadata_value(request.metadata, "idempotencykey").strip() not in ("", key):
+            raise BadRequest("Idempotency-Key and metadata.idempotencyKey differ: give one of them")
+        request.metadata = {**request.metadata, "idempotencyKey": key}
+
+
+def refuse_guards(metadata: Mapping[str, str]) -> None:
+    if has_guard(metadata):
+        raise BadRequest("this route cannot apply an idempotency key, or depend on a lock")
 
 
 def refuse_body(body: bytes, advice: str) -> None:

@@ -220,7 +220,7 @@ def test_every_route_but_the_probes_needs_the_token(tuned):
         ("POST", "/v1.0/publish/events/orders", 501, "ERR_API_UNIMPLEMENTED"),
         ("GET", "/v1.0/invoke/other/method/x", 501, "ERR_API_UNIMPLEMENTED"),
         ("POST", "/v1.0/actors/Cart/1/method/add", 501, "ERR_API_UNIMPLEMENTED"),
-        ("POST", "/v1.0-alpha1/lock/store", 501, "ERR_API_UNIMPLEMENTED"),
+        ("POST", "/v1.0-alpha1/jobs/nightly", 501, "ERR_API_UNIMPLEMENTED"),
         ("GET", STATE, 405, "ERR_METHOD_NOT_ALLOWED"),
         ("GET", "/v1.0/shutdown", 405, "ERR_METHOD_NOT_ALLOWED"),
         ("GET", "/", 404, "ERR_NOT_FOUND"),

@@ -96,6 +96,8 @@ class IndexedWrites(script.Packer):
         return b"*%d\r\n" % (4 + keys + writes * (5 + self._indexes)), _words([b"%d" % keys])
 
     def _entries(self, write: Write) -> bytes:
+        if write.check_only:
+            return _words([b""]) + self._no_entries
         name = field(self._root, write.key)
         words = _WORD % (len(name), name)
         if write.value is None:

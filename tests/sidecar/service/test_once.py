@@ -1,0 +1,136 @@
+"""Counters and idempotency keys, as an app sends them. `statecar.testing.updates` runs on each store."""
+
+import contextlib
+
+import pytest
+
+from tests.sidecar.moving import Moving, opened
+from tests.support.api import BAD_INPUT, Item, refused
+from tests.support.behind_daprd import DaprdWithStatecar, statecar_component
+from tests.support.daprd import needs_daprd
+from tests.support.grpc_api import GrpcApi
+from tests.support.proxy import FaultProxy
+from tests.support.sidecar import component
+from tests.support.watcher import Watcher
+
+REUSED = (422, "FAILED_PRECONDITION"), "IDEMPOTENCY_KEY_REUSED"
+
+
+def once(key):
+    return {"Idempotency-Key": key}
+
+
+def test_a_key_holds_on_both_protocols_and_daprds_socket(api, key):
+    metadata = {"idempotencyKey": key}
+    api.put("redis", key, b"1", metadata=metadata, concurrency="first-write")
+    api.put("redis", key, b"2")
+    api.put("redis", key, b"1", metadata=metadata, concurrency="first-write")
+    with refused(*REUSED):
+        api.transact("redis", [Item(key, metadata=metadata)])
+    assert api.value("redis", key) == b"2"
+    with refused(BAD_INPUT, mentioning="write idempotencyKey"):
+        api.put("redis", key, b"3", metadata={"idempotency_key": key})
+
+
+def test_a_repeat_on_the_other_protocol_gets_the_first_reply(shared_sidecar, key):
+    with contextlib.closing(GrpcApi(shared_sidecar)) as grpc:
+        grpc.put("redis", key, b"1", metadata={"idempotencyKey": key})
+        etag = grpc.get("redis", key).etag
+        grpc.put("redis", key, b"2")
+        again = shared_sidecar.http.post(
+            "/v1.0/state/redis", headers=once(f'"{key}"'), json=[{"key": key, "value": 1}]
+        )
+        assert (again.status_code, again.headers["etag"], grpc.value("redis", key)) == (204, etag, b"2")
+
+
+@pytest.mark.parametrize("store", ["redis", "sqlite"])
+def test_an_order_is_one_transaction_that_applies_once(shared_sidecar, key, store):
+    http, item = shared_sidecar.http, f"{key}-item"
+    etag = http.post(f"/v1.0/state/{store}", json=[{"key": f"{key}-prices", "value": 1}]).headers["etag"]
+    http.post(f"/v1.0/state/{store}", json=[{"key": item, "value": {"stock": 1}}])
+
+    def order(name):
+        operations = [
+            {"operation": "increment", "request": {"key": item, "path": "stock", "by": -1, "min": 0}},
+            {"operation": "patch", "request": {"key": f"{key}-ann", "mergePatch": {"last": name}}},
+            {"operation": "check", "request": {"key": f"{key}-prices", "etag": etag}},
+            {"operation": "upsert", "request": {"key": f"{key}-{name}", "value": 1}},
+        ]
+        return http.post(
+            f"/v1.0/state/{store}/transaction", headers=once(key + name), json={"operations": operations}
+        )
+
+    with Watcher(shared_sidecar, store, prefix=key) as watcher:
+        for _ in range(2):
+            assert [each.get("value") for each in order("o1").json()["results"]] == [
+                0,
+                {"last": "o1"},
+                None,
+                None,
+            ]
+        sold_out = order("o2")
+        assert (sold_out.status_code, sold_out.json()["details"][0]["reason"]) == (422, "OUT_OF_BOUNDS")
+        watcher.sees({f"{key}-prices": 1, item: {"stock": 0}, f"{key}-ann": {"last": "o1"}, f"{key}-o1": 1})
+
+
+@pytest.mark.parametrize(
+    ("operation", "request_fields", "cause"),
+    [
+        ("increment", {"minimum": 0}, "minimum"),
+        ("increment", {"min": 2, "max": 1}, '"min" is above'),
+        ("increment", {"min": "0"}, "JSON number"),
+        ("increment", {"path": "/stock"}, "dots"),
+        ("increment", {"createTtlInSeconds": 0}, "createTtlInSeconds"),
+        ("patch", {}, "one of"),
+        ("check", {}, "one of"),
+        ("check", {"value": 1, "exists": True}, 'not "value"'),
+        ("upsert", {"metadata": {"lockOwner": "ann"}}, "both lockResourceId"),
+        ("upsert", {"metadata": {"idempotencyKey": "k" * 256}}, "255 bytes"),
+    ],
+)
+def test_bad_input_is_refused(shared_sidecar, key, operation, request_fields, cause):
+    body = {"operations": [{"operation": operation, "request": {"key": key, **request_fields}}]}
+    reply = shared_sidecar.http.post("/v1.0/state/memory/transaction", json=body)
+    assert reply.status_code == 400
+    assert cause in reply.json()["message"]
+
+
+def test_what_cannot_have_a_receipt_is_refused(shared_sidecar, key):
+    http = shared_sidecar.http
+    assert http.delete(f"/statecar/v1/memory/keys?prefix={key}", headers=once(key)).status_code == 400
+    headers = once(key) | {"Content-Type": "application/merge-patch+json"}
+    assert (
+        http.patch(f"/v1.0/state/memory/{key}", headers=headers, json={"a": "x" * 300_000}).status_code == 413
+    )
+    assert http.get(f"/v1.0/state/memory/{key}", headers=once(key)).status_code == 204
+
+
+def test_a_lost_reply_is_settled_and_the_receipt_expires(start_sidecar, shared_redis, key):
+    with FaultProxy(shared_redis.port) as proxy:
+        store = component("s", "state.redis", redisHost=proxy.address, idempotencyTtlInSeconds="500")
+        http = start_sidecar(store, app_id=key).http
+        http.post("/statecar/v1/s/increment", json={"key": "n"})
+        proxy.drop_next_reply(after=b"absent")
+        reply = http.post("/statecar/v1/s/increment", json={"key": "n"}, headers=once("a"))
+        assert reply.json() == {"value": 2, "etag": http.get("/v1.0/state/s/n").headers["etag"]}
+    (receipt,) = shared_redis.client.keys(f"{key}||*receipt*")
+    assert 0 < shared_redis.client.ttl(receipt) <= 500
+
+
+def test_reencrypt_covers_receipts(start_sidecar, shared_redis, tmp_path, capfdbinary):
+    app = Moving(tmp_path, shared_redis, capfdbinary)
+    sidecar = start_sidecar(component("s", "state.redis", redisHost=shared_redis.address), app_id=app.app)
+    sidecar.http.post("/statecar/v1/s/increment", json={"key": "n"}, headers=once("a"))
+    sidecar.stop()
+    app.run("reencrypt", app.manifest(keys=["new"], readUnencrypted="true"))
+    (receipt,) = (value for name, value in app.stored().items() if "receipt" in name)
+    assert b"etag" in opened(receipt, "new")
+
+
+@needs_daprd
+def test_a_key_works_through_a_real_daprd(tmp_path):
+    with DaprdWithStatecar(tmp_path, statecar_component("s", "state.in-memory")) as daprd:
+        first = [{"key": "k", "value": 1, "metadata": {"idempotencyKey": "a"}}]
+        for items in (first, [{"key": "k", "value": 2}], first):
+            assert daprd.http.post("/v1.0/state/s", json=items).status_code == 204
+        assert daprd.http.get("/v1.0/state/s/k").json() == 2
