@@ -43,7 +43,8 @@ from statecar.state.plan import Plan
 from statecar.state.reads import PLAIN_READ, ReadOptions, Result
 from statecar.state.selector import Selector
 from statecar.state.shared_key import SharedKey
-from statecar.stores.base import KeyPage, Read, Record, Shard
+from statecar.stores.base import KeyPage, Read, Record
+from statecar.stores.base import Shard as Shard
 from statecar.stores.base import Write as Write
 from statecar.text import quote
 

@@ -16,8 +16,7 @@ from statecar.service.updates.edits import EditFailed, OutOfBounds
 from statecar.service.updates.own_keys import OwnKey
 from statecar.state.changes import is_conditional, metadata_value
 from statecar.state.keys import Space
-from statecar.state.store import Store
-from statecar.stores.base import Shard
+from statecar.state.store import Shard, Store
 from statecar.text import quote
 
 MAX_KEY_BYTES = 255
