@@ -13,7 +13,7 @@ from statecar.components.setting_names import SettingNames, WatchedMetadata
 from statecar.errors import Misconfigured, Unavailable
 from statecar.secret_stores.catalog import REMOTE_TYPES, RefreshSettings
 from statecar.secret_stores.reader import SecretStorePlan
-from statecar.state.index_settings import KEY_ORDER
+from statecar.state.index_settings import KEY_ORDER, parse_query_indexes
 from statecar.state.keys import SEPARATOR, blurs_separator
 from statecar.state.plan import CommonSettings, Plan
 from statecar.state.values import Pipeline
@@ -133,9 +133,14 @@ def _check_indexes(plan: Plan) -> None:
         raise Misconfigured(f"remove indexes: this {plan.spec.title} store has none, and queries need none")
     if plan.encoding and set(plan.indexes) - {KEY_ORDER}:
         raise Misconfigured(
-            f"remove indexes and queryIndexes, or declare only {KEY_ORDER}: the values are {plan.encoding}, "
+            f"remove indexes, or declare only {KEY_ORDER}: the values are {plan.encoding}, "
             "so the database cannot read them, and an index would hold their plain text"
         )
+    if plan.common.query_indexes and "state.redis" in plan.spec.types:  # no other store of Dapr's reads it
+        try:
+            parse_query_indexes(plan.common.query_indexes)
+        except ValueError as error:
+            raise Misconfigured(f"queryIndexes {error}") from None
 
 
 def _key_prefix(written: str, store_name: str, identity: Identity) -> str:

@@ -1,5 +1,6 @@
 """All that a `Store` needs to know of its Component, parsed and checked."""
 
+import contextlib
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -59,7 +60,7 @@ class CommonSettings:
     delete_by_prefix: bool = setting("allowDeleteByPrefix", default=False, parse=text.boolean)
     max_scan_keys: int = setting("maxScanKeys", default=100_000, parse=_positive)
     indexes: tuple[str, ...] = setting("indexes", default=(), parse=parse_indexes)
-    query_indexes: tuple[str, ...] = setting("queryIndexes", default=(), parse=parse_query_indexes)
+    query_indexes: str = setting("queryIndexes", default="")
     poll_interval: float = setting("watchPollInterval", default=1.0, parse=text.positive_duration)
     leave_data_behind: bool = setting("leaveDataBehind", default=False, parse=text.boolean)
     move_to: str = setting("moveTo", default="")
@@ -122,8 +123,11 @@ class Plan:
 
     @property
     def indexes(self) -> tuple[str, ...]:
-        """As in Dapr, `queryIndexes` has no effect on a store that cannot use it."""
-        declared = dict.fromkeys(self.common.indexes + self.common.query_indexes)
+        """As in Dapr, `queryIndexes` has no effect where it cannot be used."""
+        declared = dict.fromkeys(self.common.indexes)
+        if self.common.query_indexes and not self.encoding:
+            with contextlib.suppress(ValueError):
+                declared |= dict.fromkeys(parse_query_indexes(self.common.query_indexes))
         if self.capabilities.key_ranges:
             declared.pop(KEY_ORDER, None)
         return tuple(declared) if self.capabilities.indexes else ()

@@ -262,6 +262,8 @@ def declared(harness, **metadata):
         ({"indexes": " customer , placedAt;status; status;\n"}, ("customer,placedAt", "status")),
         ({"indexes": "customer,$KEY\naddress.city\n"}, ("customer", "address.city")),
         ({"indexes": "$key", "compression": "zstd"}, ()),
+        ({"queryIndexes": '[{"indexes":[{"key":"a"}]}]', "compression": "zstd"}, ()),
+        ({"queryIndexes": "city"}, ()),
         (
             {
                 "indexes": "a",
@@ -284,13 +286,18 @@ def test_declarations(database, metadata, indexes):
         ({"indexes": "placedAt DESC"}, "both directions"),
         ({"indexes": '["a"]'}, "not a list"),
         ({"indexes": ";".join(f"a{n}" for n in range(33))}, "at most 32"),
-        ({"queryIndexes": "city"}, "must be JSON"),
         ({"indexes": "a", "compression": "zstd"}, "the values are compressed"),
     ],
 )
 def test_bad_declarations(database, metadata, message):
     with pytest.raises(Misconfigured, match=message):
         declared(MEMORY, **metadata)
+
+
+def test_redis_refuses_query_indexes_that_it_cannot_read():
+    redis = Harness(type="state.redis", metadata={"redisHost": "127.0.0.1:6379"})
+    with pytest.raises(Misconfigured, match="queryIndexes must be JSON"):
+        declared(redis, queryIndexes="city")
 
 
 def test_no_index_holds_the_plain_text_of_encrypted_values(database):
