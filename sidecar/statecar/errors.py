@@ -10,7 +10,7 @@ StateError
 │   └── CredentialsRefused
 ├── Conflict              an ETag or create-only check failed, and nothing else
 ├── Unavailable           transient; nothing was written
-│   └── Throttled
+│   └── Throttled, StatementTimeout
 ├── Overloaded            this sidecar is full; nothing was written
 ├── PartialWrite          a write of many keys stopped part of the way
 ├── OutcomeUnknown        the write may or may not have been applied
@@ -106,6 +106,10 @@ class Throttled(Unavailable):
     def __init__(self, message: str, retry_after: float = 0.0) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+
+
+class StatementTimeout(Unavailable):
+    """The database stopped a statement that ran longer than it allows."""
 
 
 class Overloaded(StateError):

@@ -9,7 +9,7 @@ import uuid
 import asyncpg
 import pytest
 
-from statecar.errors import Misconfigured
+from statecar.errors import Misconfigured, StatementTimeout
 from statecar.stores.drivers.postgresql.driver import PostgresDriver
 from statecar.stores.query import KeyRange
 from statecar.testing.harness import Harness, eventually, open_client
@@ -164,3 +164,11 @@ async def test_another_encoding_keeps_code_point_order_and_leaves_queries_to_the
         assert await client.driver.select(newest_of_one_customer(client), None) is None
         with pytest.raises(Misconfigured, match="needs a database in UTF8"):
             await build(client.driver, index_of(client, "customer"))
+
+
+async def test_a_statement_that_the_server_stops_is_told_apart(server, app_id):
+    async with open_client(harness_for(server.url(), "v1", "v1"), app_id) as client:
+        with pytest.raises(StatementTimeout):
+            async with client.driver.statements(None, False) as fetch:
+                await fetch("SET LOCAL statement_timeout = 50", None)
+                await fetch("SELECT pg_sleep(60)", None)

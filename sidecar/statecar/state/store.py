@@ -143,6 +143,10 @@ class Store:
         return self.root(actor).removesuffix(SEPARATOR)
 
     @property
+    def call_timeout(self) -> float | None:
+        return self._driver.call_timeout
+
+    @property
     def keeps_etags(self) -> bool:
         return self._driver.keeps_etags
 

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from statecar.components.definitions.identity import Identity
 from statecar.components.plan import make_plan
-from statecar.errors import Misconfigured, StoreFailure, Unavailable
+from statecar.errors import Misconfigured, StatementTimeout, StoreFailure, Unavailable
+from statecar.service.keyspace import scan
 from statecar.service.query.advice import ScanTooLarge
 from statecar.state import election, health, indexer, lease
 from statecar.state.index_record import Phase
@@ -249,6 +250,27 @@ async def test_rows_out_of_order_fail_the_query(database, monkeypatch):
     async with sidecar() as shop:
         await save_orders(shop, range(9))
         with pytest.raises(StoreFailure, match="out of order"):
+            await newest(shop)
+
+
+@pytest.mark.parametrize("is_stopped_by_the_database", [False, True])
+async def test_a_query_that_is_too_slow_in_the_database_scans(
+    database, monkeypatch, is_stopped_by_the_database
+):
+    async def too_slow(*_):
+        if is_stopped_by_the_database:
+            raise StatementTimeout("canceling statement due to statement timeout")
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(IndexedDriver, "select", too_slow)
+    monkeypatch.setattr(scan, "_PUSHDOWN_SHARE", 0.001)
+    async with sidecar(maxScanKeys="20") as shop:
+        await save_orders(shop, range(9))
+        await shop.save("newest", NEWEST)
+        shop.driver.call_timeout = 30
+        assert await newest(shop) == ("newest", 10)
+        await save_orders(shop, range(30))
+        with pytest.raises(ScanTooLarge, match=f'declare indexes: "{INDEX}"'):
             await newest(shop)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self, TypeVar
 
-from statecar.errors import NotSupported, StateError
+from statecar.errors import BadRequest, NotSupported, StateError, StatementTimeout
 from statecar.service.calls import Effect
 from statecar.service.keyspace import moved_cursors
 from statecar.service.keyspace.scope import Scope
@@ -27,6 +27,12 @@ T = TypeVar("T")
 
 _IN_KEY_ORDER = "||>"
 """Marks a cursor that holds the last key of an ordered scan. No driver's cursor starts with it."""
+_PUSHDOWN_SHARE = 0.9
+"""Of the store's timeout. It ends first, so that a slow query is not taken for a store that is down."""
+
+
+class PushdownTooSlow(BadRequest):
+    """The caller must start again with a scan. A `BadRequest`, so that retries and breakers ignore it."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +133,7 @@ class BudgetedScan(ScopeScan):
         self._reply_room = service.registry.budget.claim(Use.REPLY, name)
         self._kept = self._page_bytes = self._needed = 0
         self._selected_in: Store | None = None
+        self.may_push_down = True
 
     def __enter__(self) -> Self:
         return self
@@ -187,7 +194,7 @@ class BudgetedScan(ScopeScan):
             return store.selector.select(wanted, cursor, self._options)
 
         self._page_bytes = 0
-        return await self._room.fill(lambda: self._run("select", select), _size_of_candidates, self._kept)
+        return await self._room.fill(lambda: self._push_down(select), _size_of_candidates, self._kept)
 
     def decode(self, candidate: Record | StateError) -> Result:
         """It may be left from when compression was on, or come from the store of a later edit."""
@@ -198,10 +205,23 @@ class BudgetedScan(ScopeScan):
             return error
 
     async def totals(self, wanted: Selection, path: str) -> Totals | None:
-        return await self._run("select", lambda store: store.selector.totals(wanted, path, self._options))
+        return await self._push_down(lambda store: store.selector.totals(wanted, path, self._options))
 
     async def value(self, key: str) -> Result:
         return (await self.some_values([key], {}))[0] if self.scope.holds(key) else None
+
+    def _push_down(self, attempt: Callable[[Store], Awaitable[T]]) -> Awaitable[T]:
+        """One statement may go through every row, where a scan has the timeout afresh for each batch."""
+
+        async def in_time(store: Store) -> T:
+            timeout = self.slot.policy.timeout or store.call_timeout
+            try:
+                async with asyncio.timeout(timeout and _PUSHDOWN_SHARE * timeout):
+                    return await attempt(store)
+            except (TimeoutError, StatementTimeout):
+                raise PushdownTooSlow from None
+
+        return self._run("select", in_time)
 
 
 def _size_of_page(page: KeyPage) -> int:

@@ -6,6 +6,7 @@ Either way, each value is judged here.
 import asyncio
 import contextlib
 import hashlib
+import logging
 from collections.abc import Awaitable, Callable
 from time import perf_counter
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from statecar.errors import StateError, Unavailable
-from statecar.service.keyspace.scan import BudgetedScan
+from statecar.service.keyspace.scan import BudgetedScan, PushdownTooSlow
 from statecar.service.keyspace.scope import Scope
 from statecar.service.operations import StateService
 from statecar.service.query.advice import scan_refusal
@@ -26,6 +27,8 @@ from statecar.state.store import Store
 from statecar.stores.documents import document
 from statecar.stores.query import Selection, Totals
 from statecar.text import quote
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -45,12 +48,21 @@ If `scan.try_to_keep` refuses it, this returns False, and is called again once t
 async def answer(
     service: StateService, name: str, scope: Scope, work: Callable[[BudgetedScan], Awaitable[T]]
 ) -> T:
-    """Starts `work` afresh whenever an index that it relied on is set aside."""
+    """Starts `work` afresh whenever an index that it relied on is set aside, or the database is too slow."""
     started, succeeded, name = perf_counter(), False, service.registry.slot(name).name
+    may_push_down = True
     try:
         for _ in range(MAX_INDEXES):
             with BudgetedScan(service, name, scope) as scan, contextlib.suppress(IndexSetAside):
-                result = await work(scan)
+                scan.may_push_down = may_push_down
+                try:
+                    result = await work(scan)
+                except PushdownTooSlow:
+                    log.warning(
+                        "store %s: the database took too long over a query, which now scans", quote(name)
+                    )
+                    may_push_down = False
+                    continue
                 succeeded = True
                 return result
         raise Unavailable("the store's indexes kept changing during this call")
@@ -66,7 +78,7 @@ class Matches:
         scan.planned_for = store
         self._wanted = replace(wanted, indexes=store.indexes.ready)
         self._test = compile_filter(wanted.filter)
-        self._may_push_down = not (scan.scope.actor_type or store.plan.encoding)
+        self._may_push_down = scan.may_push_down and not (scan.scope.actor_type or store.plan.encoding)
         self._keys_met = 0
         self._seen: set[bytes] = set()  # digests, as keys can be long
         self._turn_ends = perf_counter() + _SECONDS_PER_TURN

@@ -12,6 +12,7 @@ from statecar.errors import (
     IllegalKey,
     Misconfigured,
     StateError,
+    StatementTimeout,
     StoreFailure,
     Throttled,
     TooLarge,
@@ -43,6 +44,7 @@ _KEYS_IN_A_STATEMENT = 500
 _KILL_SECONDS = 2.0
 
 _READ_ONLY = (1290, 1792, 1836)
+_TIMED_OUT = (1969, 3024)
 # Each proves that the statement was not applied. The server's words are used only where they quote no value.
 _REFUSALS: dict[int, tuple[type[StateError], str]] = {
     **dict.fromkeys((1020, 1213), (Contended, "")),
@@ -103,6 +105,8 @@ class MySqlSession(Session):
             return await self._connection.rows(text)
         except (aiomysql.MySQLError, OSError) as error:
             code, words = (*error.args, None, None)[:2]
+            if code in _TIMED_OUT and text[:6] in ("SELECT", b"SELECT"):  # a write may have been applied
+                raise StatementTimeout(f"MySQL: {words}") from None
             if isinstance(error, OSError) or code not in _REFUSALS:
                 self.must_reconnect = True
                 lost = isinstance(error, OSError) or not self._connection.is_open

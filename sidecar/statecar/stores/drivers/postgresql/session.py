@@ -11,7 +11,15 @@ from typing import Any
 import asyncpg
 from asyncpg.prepared_stmt import PreparedStatement
 
-from statecar.errors import BadRequest, Misconfigured, StateError, StoreFailure, Throttled, Unavailable
+from statecar.errors import (
+    BadRequest,
+    Misconfigured,
+    StateError,
+    StatementTimeout,
+    StoreFailure,
+    Throttled,
+    Unavailable,
+)
 from statecar.stores._shared.coalesce import encode_batch
 from statecar.stores._shared.contention import Contended
 from statecar.stores._shared.sql_session import (
@@ -28,7 +36,7 @@ from statecar.stores.drivers.postgresql.standbys import QUERY, Standbys
 
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 _READ_ONLY, _COMPLETION_UNKNOWN = "25006", "40003"
-_BY_CODE: dict[str, type[StateError]] = {_READ_ONLY: ReadOnly, "53100": DiskFull}
+_BY_CODE: dict[str, type[StateError]] = {_READ_ONLY: ReadOnly, "53100": DiskFull, "57014": StatementTimeout}
 _BY_CLASS: dict[str, type[StateError]] = {
     **dict.fromkeys(("22", "54"), BadRequest),
     **dict.fromkeys(("25", "55", "57"), Unavailable),
