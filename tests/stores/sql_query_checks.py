@@ -169,6 +169,9 @@ class SqlQueries(Suite):
             answers = await client.driver.select(wanted, None), await client.driver.totals(wanted, "v")
             assert [answer is None for answer in answers] == [depth > 4] * 2
         wide = [Compare(f"p{n % 70}", ">", n) for n in range(250)]
+        if most := client.driver.dialect.most_conditions:
+            assert await client.driver.select(selection(client, AnyOf(tuple(wide[: most + 1]))), None) is None
+            wide = wide[: most - 1]
         page = await client.driver.select(selection(client, AnyOf((*wide, Among("v", (1,))))), None)
         assert names(page.ordered) == ["k"]
 

@@ -34,6 +34,8 @@ class Dialect(ABC):
     has_key_order = True
     """The primary key is in order of `ordered_key`."""
     most_summed_digits = 50
+    most_conditions: int | None = None
+    """Where each condition fetches and parses the value anew, more than this are far slower than a scan."""
 
     @abstractmethod
     def blob(self, data: bytes) -> str: ...

@@ -35,6 +35,13 @@ class SqlFilter:
         """No row passes that should not, unless it has doubt."""
         return all(map(codes.is_exact, _constants(self._selection.filter)))
 
+    @property
+    def is_slower_than_a_scan(self) -> bool:
+        most = self._dialect.most_conditions
+        return (
+            not self.index and most is not None and sum(1 for _ in _leaves(AllOf(tuple(self._parts)))) > most
+        )
+
     def code(self, path: str) -> str:
         return self.columns.get(path) or self._dialect.code(path)
 

@@ -102,7 +102,11 @@ class SelectingDriver(Driver[SettingsT], Generic[SettingsT]):
             return _add_up(await fetch(_totals_statement(self.dialect, where, path), None))
 
     async def _can_select(self, selection: Selection, other_paths: Sequence[str]) -> bool:
-        return await self.can_judge() and can_translate(self.dialect, selection, other_paths)
+        return (
+            await self.can_judge()
+            and can_translate(self.dialect, selection, other_paths)
+            and not SqlFilter(self.dialect, selection).is_slower_than_a_scan
+        )
 
     @contextlib.asynccontextmanager
     async def _using(self, index: Index | None, strong: bool) -> AsyncIterator[Fetch]:

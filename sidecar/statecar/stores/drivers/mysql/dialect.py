@@ -19,6 +19,7 @@ class MySqlDialect(JsonTextDialect):
     is_readable = "NOT isbinary"
     computed_once = f"LIMIT {2**63 - 1}"
     sorts_incrementally, sorts_whole_rows = False, True
+    most_conditions = 16
 
     def __init__(self, layout: Layout) -> None:
         self.table = layout.table

@@ -189,6 +189,7 @@ class PostgresDialect(Dialect):
 
 class V1Dialect(PostgresDialect):
     parsed_columns, parser_arguments = "value, isbinary", "jsonb, boolean"
+    most_conditions = 16
 
     @property
     def bytes_to_parse(self) -> str:  # type: ignore[override]
