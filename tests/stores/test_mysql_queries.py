@@ -123,7 +123,7 @@ async def test_a_value_that_grows_when_the_server_respells_it_fails_no_save(serv
 
 async def test_a_statement_that_the_server_stops_is_told_apart(harness, app_id):
     async with open_client(harness, app_id) as client:
-        with pytest.raises(StatementTimeout):
-            async with client.driver.statements(None, False) as fetch:
-                await fetch("SET max_statement_time = 0.05", None)
-                await fetch("SELECT count(*) FROM mysql.seq_1_to_9999999999 WHERE seq % 7 = 9", None)
+        async with client.driver.statements(None, False) as fetch:
+            await fetch("SET max_statement_time = 0.05", None)
+            with pytest.raises(StatementTimeout):
+                await fetch("SELECT count(*) FROM mysql.seq_1_to_9999999999 WHERE seq MOD 7 = 9", None)

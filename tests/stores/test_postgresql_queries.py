@@ -168,7 +168,35 @@ async def test_another_encoding_keeps_code_point_order_and_leaves_queries_to_the
 
 async def test_a_statement_that_the_server_stops_is_told_apart(server, app_id):
     async with open_client(harness_for(server.url(), "v1", "v1"), app_id) as client:
-        with pytest.raises(StatementTimeout):
-            async with client.driver.statements(None, False) as fetch:
-                await fetch("SET LOCAL statement_timeout = 50", None)
+        async with client.driver.statements(None, False) as fetch:
+            await fetch("SET LOCAL statement_timeout = 50", None)
+            with pytest.raises(StatementTimeout):
                 await fetch("SELECT pg_sleep(60)", None)
+
+
+async def test_a_login_role_can_be_dropped_after_its_query(server, app_id):
+    server.sql(
+        f"CREATE ROLE {app_id}; CREATE SCHEMA {app_id} AUTHORIZATION {app_id};"
+        f"CREATE ROLE {app_id}_login LOGIN PASSWORD 'secret' IN ROLE {app_id}"
+    )
+    async with open_client(harness_for(server.url(), "v2", f"{app_id}."), app_id) as client:
+        await save_all(client, orders(3))
+    server.sql(f"ALTER TABLE {app_id}.state OWNER TO {app_id}")
+    url = server.url(user=f"{app_id}_login", password="secret")
+    async with open_client(harness_for(url, "v2", f"{app_id}."), app_id) as client:
+        assert await newest(client) == (["o00001"], [])
+    server.sql(f"DROP ROLE {app_id}_login")
+
+
+async def test_a_query_works_where_a_trigger_forbids_functions(server, app_id):
+    async with open_client(harness_for(server.url(), "v2", f"{app_id}_"), app_id) as client:
+        await save_all(client, orders(3))
+        server.sql(
+            "CREATE FUNCTION forbid() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END';"
+            "CREATE EVENT TRIGGER forbid ON ddl_command_start WHEN TAG IN ('CREATE FUNCTION') "
+            "EXECUTE FUNCTION forbid()"
+        )
+        try:
+            assert await newest(client) == ([], ["o00001"])
+        finally:
+            server.sql("DROP FUNCTION forbid CASCADE")

@@ -105,7 +105,7 @@ class MySqlSession(Session):
             return await self._connection.rows(text)
         except (aiomysql.MySQLError, OSError) as error:
             code, words = (*error.args, None, None)[:2]
-            if code in _TIMED_OUT and text[:6] in ("SELECT", b"SELECT"):  # a write may have been applied
+            if code in _TIMED_OUT and text.startswith(b"SELECT"):  # a write may have been applied
                 raise StatementTimeout(f"MySQL: {words}") from None
             if isinstance(error, OSError) or code not in _REFUSALS:
                 self.must_reconnect = True

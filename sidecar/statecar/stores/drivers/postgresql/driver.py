@@ -4,10 +4,19 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, Self
 
-from statecar.errors import Conflict, IllegalKey, Misconfigured, OutcomeUnknown, StateError, Unavailable
+from statecar.errors import (
+    Conflict,
+    IllegalKey,
+    Misconfigured,
+    OutcomeUnknown,
+    StateError,
+    StoreFailure,
+    Unavailable,
+)
 from statecar.stores._shared.coalesce import BatchRefused, Coalescer
 from statecar.stores._shared.sql import SqlDriver, apply_together
 from statecar.stores._shared.sql_select import Fetch, Hint
+from statecar.stores._shared.sql_session import DiskFull
 from statecar.stores.base import KeyPage, Write
 from statecar.stores.drivers.postgresql import notifications, schema
 from statecar.stores.drivers.postgresql.connect import connect
@@ -96,7 +105,7 @@ class PostgresDriver(SqlDriver[V1Settings | V2Settings, PostgresSession]):
         if self._has_json_column or not self.dialect.is_utf8:
             return False
         if isinstance(self.dialect, V2Dialect) and time.monotonic() > self._next_function_check:
-            with contextlib.suppress(Misconfigured):  # queries work without them
+            with contextlib.suppress(Misconfigured, StoreFailure, DiskFull):  # queries work without them
                 async with self.pool.session() as session:
                     await provide_functions(session, self.dialect)
             self._next_function_check = time.monotonic() + _INDEX_CHECK_SECONDS

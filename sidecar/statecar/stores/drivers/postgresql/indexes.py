@@ -83,11 +83,14 @@ class Indexes:
 async def provide_functions(session: PostgresSession, dialect: PostgresDialect) -> bool:
     """Creates them if this role may. Those of any role but the table's owner are never called."""
     signatures = [f"{function.name}({function.arguments})" for function in dialect.functions]
-    ((present, may_create),) = await session.fetch(
+    ((present, may_create, owner),) = await session.fetch(
         "SELECT (SELECT count(*) FROM pg_proc WHERE oid IN (to_regprocedure($2), to_regprocedure($3)) "
         "AND pg_has_role(proowner, relowner, 'MEMBER')), pg_has_role(relowner, 'USAGE') "
         "AND has_schema_privilege(relnamespace, 'CREATE') "
-        "AND NOT current_setting('transaction_read_only')::boolean "
+        "AND NOT current_setting('transaction_read_only')::boolean, "
+        # A login role that owned them could not be dropped, as rotating credentials are.
+        "CASE WHEN has_schema_privilege(relowner, relnamespace, 'CREATE') "
+        "THEN relowner::regrole::text ELSE 'CURRENT_USER' END "
         "FROM pg_class WHERE oid = $1::text::regclass",
         dialect.table,
         *signatures,
@@ -96,7 +99,7 @@ async def provide_functions(session: PostgresSession, dialect: PostgresDialect) 
         # Every role that writes to the table runs an index's functions.
         definitions = "".join(
             f"CREATE OR REPLACE FUNCTION {signature} RETURNS {function.result} LANGUAGE plpgsql IMMUTABLE "
-            f"AS $body$ {function.body} $body$; ALTER FUNCTION {signature} OWNER TO CURRENT_USER;"
+            f"AS $body$ {function.body} $body$; ALTER FUNCTION {signature} OWNER TO {owner};"
             f"GRANT EXECUTE ON FUNCTION {signature} TO PUBLIC;"
             for signature, function in zip(signatures, dialect.functions, strict=True)
         )
