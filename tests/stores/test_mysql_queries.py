@@ -122,8 +122,15 @@ async def test_a_value_that_grows_when_the_server_respells_it_fails_no_save(serv
 
 
 async def test_a_statement_that_the_server_stops_is_told_apart(harness, app_id):
-    async with open_client(harness, app_id) as client:
-        async with client.driver.statements(None, False) as fetch:
-            await fetch("SET max_statement_time = 0.05", None)
-            with pytest.raises(StatementTimeout):
-                await fetch("SELECT count(*) FROM mysql.seq_1_to_9999999999 WHERE seq MOD 7 = 9", None)
+    async with open_client(harness, app_id) as client, client.driver.statements(None, False) as fetch:
+        await fetch("SET max_statement_time = 0.05", None)
+        with pytest.raises(StatementTimeout):
+            await fetch("SELECT count(*) FROM mysql.seq_1_to_9999999999 WHERE seq MOD 7 = 9", None)
+
+
+async def test_an_index_that_the_table_has_no_room_for_says_so(server, app_id):
+    async with open_client(harness_for(server, tableName=app_id), app_id) as client:
+        for n in range(7):
+            await build(client.driver, index_of(client, f"customer{n}", "placedAt"))
+        with pytest.raises(Misconfigured, match="no room for this index"):
+            await build(client.driver, index_of(client, "a.0.b.1", "c.0.d.1"))

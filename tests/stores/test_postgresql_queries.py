@@ -167,11 +167,11 @@ async def test_another_encoding_keeps_code_point_order_and_leaves_queries_to_the
 
 
 async def test_a_statement_that_the_server_stops_is_told_apart(server, app_id):
-    async with open_client(harness_for(server.url(), "v1", "v1"), app_id) as client:
-        async with client.driver.statements(None, False) as fetch:
-            await fetch("SET LOCAL statement_timeout = 50", None)
-            with pytest.raises(StatementTimeout):
-                await fetch("SELECT pg_sleep(60)", None)
+    harness = harness_for(server.url(), "v1", "v1")
+    async with open_client(harness, app_id) as client, client.driver.statements(None, False) as fetch:
+        await fetch("SET LOCAL statement_timeout = 50", None)
+        with pytest.raises(StatementTimeout):
+            await fetch("SELECT pg_sleep(60)", None)
 
 
 async def test_a_login_role_can_be_dropped_after_its_query(server, app_id):

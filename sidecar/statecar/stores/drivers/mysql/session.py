@@ -54,6 +54,7 @@ _REFUSALS: dict[int, tuple[type[StateError], str]] = {
     **dict.fromkeys((1226, 1637), (Throttled, "")),
     **dict.fromkeys((1044, 1049, 1054, 1142, 1143, 1146, 1176, 1227, 1273, 1665), (Misconfigured, "")),
     **dict.fromkeys((1069, 1071, 1709, 1845, 1846, 1901), (Misconfigured, "")),  # of an index
+    1117: (Misconfigured, "the table's definition has no room for this index: declare fewer or shorter ones"),
     **dict.fromkeys((1038, 1197, 1644), (StoreFailure, "")),
     **dict.fromkeys(
         (1267, 1270, 1271, 1366, 3988), (BadRequest, "the key column's character set lacks a character")
