@@ -1,12 +1,14 @@
 """What the three SQL drivers owe a query beyond the conformance suite: that the database does the work."""
 
 import asyncio
+import contextlib
 import json
 import random
 from decimal import Decimal
 
 import pytest
 
+from statecar.state.reads import ReadOptions
 from statecar.stores._shared import sql_select
 from statecar.stores.base import Write
 from statecar.stores.documents import document, follower, rank
@@ -22,6 +24,7 @@ from statecar.stores.query import (
     SortKey,
 )
 from statecar.testing.harness import open_client
+from statecar.testing.queries import NEWEST_OF_ONE_CUSTOMER, query
 from statecar.testing.suite import Suite
 from tests.support.daprd import Daprd, needs_daprd
 from tests.support.sidecar import component
@@ -269,3 +272,25 @@ class SqlQueries(Suite):
         page = await client.driver.select(newest_of_one_customer(client, index), None)
         assert names(page.ordered) == ["o00000", "o00004"]
         await drop(client.driver, index)
+
+    async def test_slow_queries_leave_room_for_other_reads(self, client, monkeypatch):
+        await save_all(client, orders(3))
+        statements, reached, released = client.driver.statements, asyncio.Event(), asyncio.Event()
+
+        @contextlib.asynccontextmanager
+        async def stalled(*arguments):
+            reached.set()
+            await released.wait()
+            async with statements(*arguments) as fetch:
+                yield fetch
+
+        await query(client, NEWEST_OF_ONE_CUSTOMER)
+        monkeypatch.setattr(client.driver, "statements", stalled)
+        queries = asyncio.gather(*(query(client, NEWEST_OF_ONE_CUSTOMER) for _ in range(20)))
+        try:
+            await reached.wait()
+            assert all(await client.store.get_many(list(orders(3)) * 20, ReadOptions()))
+        finally:
+            released.set()
+            pages = await queries
+        assert [page.rows[0][0] for page in pages] == ["o00001"] * 20

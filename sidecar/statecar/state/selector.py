@@ -3,7 +3,9 @@
 They cover an app's plain keys, and name them without their prefix.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -67,8 +69,8 @@ class Selector:
 
     async def select(self, wanted: Selection, cursor: str | None, options: ReadOptions) -> Candidates | None:
         """The values are as stored. Raises `IndexSetAside`."""
-        selection = self._as_stored(wanted, options)
         with self._claim(Use.READ) as room:
+            selection = replace(self._as_stored(wanted, options), searching=partial(_lending, room))
             await room.resize(_PAGE_BYTES)
             page = await self._indexes.relying_on(
                 selection.indexes, lambda: self._driver.select(selection, cursor)
@@ -114,3 +116,10 @@ class Selector:
     def _is_strong(self, options: ReadOptions) -> bool:
         asked = bool(options.consistency and is_strong(options.consistency, self._plan))
         return asked or (options.latest and self._plan.capabilities.strong and self._driver.scans_strongly)
+
+
+@contextlib.asynccontextmanager
+async def _lending(room: Claim) -> AsyncIterator[None]:
+    room.release()
+    yield
+    await room.resize(_PAGE_BYTES)

@@ -16,7 +16,8 @@ start with it and have no `||` after it. That leaves out actor state and the sid
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -104,6 +105,8 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
     strong: bool = False
     indexes: Sequence[Index] = ()
     """Those that are complete. The driver chooses among them."""
+    searching: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
+    """Wrap a slow step that reads no values in this. Other calls then have the page's memory meanwhile."""
 
 
 class Totals(msgspec.Struct, kw_only=True):

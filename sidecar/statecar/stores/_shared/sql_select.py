@@ -86,7 +86,7 @@ class SelectingDriver(Driver[SettingsT], Generic[SettingsT]):
             statements = Statements(self.dialect, selection)
             index = statements.filter.index
             state = state or _Cursor(_Stage.UNJUDGED_IN_INDEX if index else _Stage.IN_ORDER)
-            async with self._using(index, selection.strong) as fetch:
+            async with selection.searching(), self._using(index, selection.strong) as fetch:
                 await _find(fetch, statements, state, selection)
         page = await self._read(state.unread, selection)
         if state.unread or state.stage is not _Stage.DONE:

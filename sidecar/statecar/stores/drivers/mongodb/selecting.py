@@ -80,9 +80,10 @@ class Selector:
         }
 
     async def page(self, cursor: str | None, get_many: GetMany) -> Candidates:
-        state = msgspec.json.decode(cursor, type=_Cursor) if cursor else await self._start()
-        while state.kinds and not state.unread:
-            await self._find(state)
+        async with self._selection.searching():
+            state = msgspec.json.decode(cursor, type=_Cursor) if cursor else await self._start()
+            while state.kinds and not state.unread:
+                await self._find(state)
         page, selection, unread = Candidates(), self._selection, state.unread
         if unread:
             count = selection.limit + sum(is_loose for _, is_loose, _ in unread)
