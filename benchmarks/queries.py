@@ -13,6 +13,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -151,8 +152,8 @@ def mongodb(bench: Bench) -> Iterator[Database]:
 DATABASES = {"postgresql": postgresql, "redis": redis, "mongodb": mongodb}
 
 
-def measure(name: str, bench: Bench) -> Column:
-    column: Column = {}
+def measure(name: str, bench: Bench) -> Iterator[tuple[str, str]]:
+    """Each row's figure, as soon as it is known."""
     with DATABASES[name](bench) as (store_type, metadata, fill):
         plain = component("store", store_type, **metadata)
         with Sidecar(bench.folder, plain) as sidecar:
@@ -160,11 +161,11 @@ def measure(name: str, bench: Bench) -> Column:
             if name != "redis":  # there daprd needs two modules, and Statecar scans
                 if DAPRD:
                     with Daprd(bench.folder, plain) as daprd:
-                        column["daprd, ms"] = f"{bench.page_ms(daprd):,.2f}"
-                column["Statecar with no index, ms"] = f"{bench.page_ms(sidecar):,.2f}"
-            built = bench.build(sidecar, component("store", store_type, indexes=INDEXES, **metadata))
-            column["Statecar with the index, ms"] = f"{bench.page_ms(sidecar):,.2f}"
-    return column | built
+                        yield "daprd, ms", f"{bench.page_ms(daprd):,.2f}"
+                yield "Statecar with no index, ms", f"{bench.page_ms(sidecar):,.2f}"
+            indexed = component("store", store_type, indexes=INDEXES, **metadata)
+            yield from bench.build(sidecar, indexed).items()
+            yield "Statecar with the index, ms", f"{bench.page_ms(sidecar):,.2f}"
 
 
 def measure_saves(folder: Path, options: argparse.Namespace) -> str:
@@ -202,18 +203,19 @@ def main() -> None:
     options = parser.parse_args()
     if not DAPRD:
         print("Set DAPRD to the path of a daprd to compare with it.", file=sys.stderr)
-    columns: dict[str, Column] = {}
+    if "redis" in options.stores:
+        with tempfile.TemporaryDirectory() as folder:
+            print(measure_saves(Path(folder), options), end="\n\n", flush=True)
+    columns: defaultdict[str, Column] = defaultdict(dict)
     for name, orders in itertools.product(options.stores, options.orders):
         with tempfile.TemporaryDirectory() as folder:
             title = f"{name}, {orders:,}"
-            columns[title] = measure(name, Bench(Path(folder), orders, options.seconds))
-            print(title, columns[title], file=sys.stderr)
+            for row, figure in measure(name, Bench(Path(folder), orders, options.seconds)):
+                columns[title][row] = figure
+                print(f"{title}: {row}: {figure}", file=sys.stderr)
     print(f"| Orders | {' | '.join(columns)} |\n|---|{'---:|' * len(columns)}")
     for row in max(columns.values(), key=len):
         print(f"| {row} | {' | '.join(column.get(row, '') for column in columns.values())} |")
-    if "redis" in options.stores:
-        with tempfile.TemporaryDirectory() as folder:
-            print(f"\n{measure_saves(Path(folder), options)}")
 
 
 if __name__ == "__main__":
