@@ -23,7 +23,7 @@ test-stores: .venv/.all redis
 	$(PYTEST) $(PARALLEL) tests/stores
 
 test-sdks: .venv/.test redis
-	$(PYTEST) tests/sdks
+	$(PYTEST) tests/sdks tests/clients
 
 test-packaging: .venv/.test
 	$(PYTEST) tests/packaging

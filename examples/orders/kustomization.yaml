@@ -1,0 +1,2 @@
+# kubectl apply -k examples/orders
+resources: [redis.yaml, store.yaml, orders.yaml]
