@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from statecar.errors import Overloaded
-from statecar.service.updates import locks
+from statecar.errors import OutcomeUnknown, Overloaded, Unavailable
+from statecar.service.updates import attempts, locks
 from statecar.testing.harness import Harness, open_client
 from statecar.testing.locks import Holder
 from tests.support.daprd import Daprd, needs_daprd
@@ -69,6 +69,15 @@ async def test_waiters_are_limited(monkeypatch):
         assert isinstance(refused.exception(), Overloaded)
         await holder.release()
         assert await waiting
+
+
+@pytest.mark.parametrize("store_type", ["state.redis", "lock.redis"])
+async def test_no_lock_is_granted_without_a_quorum(shared_redis, key, monkeypatch, store_type):
+    monkeypatch.setattr(attempts, "SETTLE_SECONDS", 0.2)
+    harness = Harness(type=store_type, metadata={"redisHost": shared_redis.address, "strongReplicas": "1"})
+    async with open_client(harness, key) as client:
+        with pytest.raises((Unavailable, OutcomeUnknown), match="replica"):
+            await Holder(client, "ann").take()
 
 
 @pytest.mark.parametrize(

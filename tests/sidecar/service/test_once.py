@@ -9,6 +9,7 @@ from tests.support.api import BAD_INPUT, Item, refused
 from tests.support.behind_daprd import DaprdWithStatecar, statecar_component
 from tests.support.daprd import needs_daprd
 from tests.support.grpc_api import GrpcApi
+from tests.support.processes import wait_until
 from tests.support.proxy import FaultProxy
 from tests.support.sidecar import component
 from tests.support.watcher import Watcher
@@ -20,7 +21,7 @@ def once(key):
     return {"Idempotency-Key": key}
 
 
-def test_a_key_holds_on_both_protocols_and_daprds_socket(api, key):
+def test_a_key_holds_on_each_protocol(api, key):
     metadata = {"idempotencyKey": key}
     api.put("redis", key, b"1", metadata=metadata, concurrency="first-write")
     api.put("redis", key, b"2")
@@ -95,6 +96,31 @@ def test_bad_input_is_refused(shared_sidecar, key, operation, request_fields, ca
     assert cause in reply.json()["message"]
 
 
+def test_a_check_leaves_its_key_in_a_redis_index(start_sidecar, shared_redis, key):
+    store = component("s", "state.redis", redisHost=shared_redis.address, indexes="n")
+    http = start_sidecar(store, app_id=key).http
+    http.post("/v1.0/state/s", json=[{"key": f"k{n}", "value": {"n": n}} for n in range(5)])
+
+    def query():
+        return http.post("/v1.0-alpha1/state/s/query", json={"filter": {"EQ": {"n": 1}}})
+
+    wait_until(lambda: query().json()["metadata"]["keysRead"] == "1", what="the index")
+    check = {"operation": "check", "request": {"key": "k1", "exists": True}}
+    for operations in ([check], [check, {"operation": "delete", "request": {"key": "k2"}}]):
+        assert http.post("/v1.0/state/s/transaction", json={"operations": operations}).status_code == 204
+        assert [row["key"] for row in query().json()["results"]] == ["k1"]
+
+
+def test_a_watch_shows_no_lock_or_receipt(start_sidecar, shared_redis, key):
+    sidecar = start_sidecar(component("s", "state.redis", redisHost=shared_redis.address), app_id=key)
+    with Watcher(sidecar, "s") as watcher:
+        lock = {"resourceId": "r", "lockOwner": "ann", "expiryInSeconds": 600}
+        assert sidecar.http.post("/v1.0-alpha1/lock/s", json=lock).json()["success"]
+        sidecar.http.post("/statecar/v1/s/increment", json={"key": "n"}, headers=once("a"))
+        sidecar.http.post("/v1.0/state/s", json=[{"key": "last", "value": 1}])
+        watcher.sees({"n": 1, "last": 1})
+
+
 def test_what_cannot_have_a_receipt_is_refused(shared_sidecar, key):
     http = shared_sidecar.http
     assert http.delete(f"/statecar/v1/memory/keys?prefix={key}", headers=once(key)).status_code == 400
@@ -123,8 +149,8 @@ def test_reencrypt_covers_receipts(start_sidecar, shared_redis, tmp_path, capfdb
     sidecar.http.post("/statecar/v1/s/increment", json={"key": "n"}, headers=once("a"))
     sidecar.stop()
     app.run("reencrypt", app.manifest(keys=["new"], readUnencrypted="true"))
-    (receipt,) = (value for name, value in app.stored().items() if "receipt" in name)
-    assert b"etag" in opened(receipt, "new")
+    (receipt,) = app.redis.keys(f"{app.app}||*receipt*")
+    assert b"etag" in opened(app.redis.hget(receipt, "data"), "new")
 
 
 @needs_daprd

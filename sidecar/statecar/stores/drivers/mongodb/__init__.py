@@ -9,7 +9,12 @@ SPECS = (
         driver="statecar.stores.drivers.mongodb.driver:MongoDriver",
         # A document holds 16 MiB, with its key and other fields.
         capabilities=Capabilities(
-            transactions=True, ttl=True, key_ranges=True, indexes=True, max_value_bytes=2**24 - 2**16
+            transactions=True,
+            checks=True,
+            ttl=True,
+            key_ranges=True,
+            indexes=True,
+            max_value_bytes=2**24 - 2**16,
         ),
         tested_against="real server",
         extra="mongodb",

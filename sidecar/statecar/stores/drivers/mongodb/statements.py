@@ -26,6 +26,11 @@ def delete(write: Write) -> Statement:
     return {"q": _match(write), "limit": 1}
 
 
+def lock(write: Write) -> list[Statement]:
+    """A transaction locks only what it changes, so these change the document and then change it back."""
+    return [{"q": _match(write), "u": {verb: {"_locked": True}}} for verb in ("$set", "$unset")]
+
+
 def starting_with(prefix: str, after: str | None = None) -> dict[str, str]:
     start = {"$gt": after} if after is not None and after >= prefix else {"$gte": prefix}
     return start | ({"$lt": end} if (end := prefix_end(prefix)) else {})

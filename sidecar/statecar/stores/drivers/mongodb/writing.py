@@ -43,7 +43,10 @@ class Writer:
         return _results(reply, [etag if n in inserted else BatchRefused() for n, etag in enumerate(etags)])
 
     async def write_one(self, write: Write) -> str:
-        if write.value is None and not write.create_only:
+        if write.check_only:
+            reply, etags = await self._run("update", statements.lock(write)), [""]
+            applied = reply["n"]
+        elif write.value is None and not write.create_only:
             reply, etags = await self._run("delete", [statements.delete(write)]), [""]
             applied = reply["n"] or write.etag is None
         else:
