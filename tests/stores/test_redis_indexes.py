@@ -117,7 +117,16 @@ async def test_expired_and_evicted_keys_leave_no_entry(driver, server):
 
 
 @pytest.mark.parametrize(
-    "loss", [("DEL", ORDER), ("DEL", ENTRIES), ("DEL", ORDER, ENTRIES), ("ZPOPMAX", ORDER), ("FLUSHDB",)]
+    "loss",
+    [
+        ("DEL", ORDER),
+        ("DEL", ENTRIES),
+        ("DEL", ORDER, ENTRIES),
+        ("ZPOPMAX", ORDER),
+        ("FLUSHDB",),
+        ("SET", ORDER, "x"),
+        ("SET", ENTRIES, "x"),
+    ],
 )
 async def test_a_lost_index_is_never_read_as_no_rows(driver, server, loss):
     command(server, *loss)

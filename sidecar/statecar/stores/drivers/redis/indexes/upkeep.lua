@@ -16,10 +16,16 @@ local function order(i) return KEYS[2 * i] end
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
+local function unless_overwritten(...)
+  local reply = redis.pcall(...)
+  if type(reply) ~= 'table' or not reply.err then return reply end
+  if not string.find(reply.err, 'WRONGTYPE') then error(reply) end
+end
+
 -- Empty if either key was lost, even if writes have made it again: a whole `order` has one member to spare.
 local function state(i)
-  local found = redis.call('HMGET', entries(i), 'epoch', 'clock', 'checked', 'seen')
-  if not found[1] or redis.call('HLEN', entries(i)) - FIELDS ~= redis.call('ZCARD', order(i)) - 1 then
+  local found = unless_overwritten('HMGET', entries(i), 'epoch', 'clock', 'checked', 'seen') or {}
+  if not found[1] or redis.call('HLEN', entries(i)) - FIELDS + 1 ~= unless_overwritten('ZCARD', order(i)) then
     return {}
   end
   return {found[1], tonumber(found[2]), tonumber(found[3]), math.abs(now - found[4])}
@@ -125,6 +131,7 @@ end
 -- Returns the state, then each span's members until there are enough. The last may have one too many.
 function tasks.members()
   local reply, wanted = {state(1)}, tonumber(ARGV[3])
+  if not reply[1][1] then return reply end
   for at = 4, #ARGV, 3 do
     local low, high, found = '[' .. ARGV[at], '(' .. ARGV[at + 1]
     if ARGV[at + 2] == '1' then
