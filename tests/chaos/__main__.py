@@ -40,7 +40,8 @@ def parse_options():
     parser.add_argument("--moves", type=int, help="finish at least this many (default: %(default)s)")
     parser.add_argument("--indexes", action="store_true", help="declare some, and check them at the end")
     options = Options(**vars(parser.parse_args()))
-    of_stores = (fault for name in (options.store, *options.move_to) for fault in STORES[name].faults)
+    names = options.store, *options.move_to
+    of_stores = (fault for name in names for fault in STORES[name].faults)
     known = (*SIDECAR_FAULTS, *(LASTING_FAULTS if options.move_to else ()), *dict.fromkeys(of_stores), "none")
     if set(options.faults or ()) - set(known):
         parser.error(f"the faults for {options.store} are {', '.join(known)}")
@@ -48,8 +49,9 @@ def parse_options():
         parser.error("set DAPRD to the path of a daprd")
     if options.plant and (options.sidecar != "statecar" or STORES[options.store].type != "state.redis"):
         parser.error("--plant needs Statecar alone, on Redis")
-    if options.move_to and (options.sidecar != "statecar" or "sqlite" in (options.store, *options.move_to)):
-        parser.error("--move-to needs Statecar alone, and stores that it reaches over the network")
+    has_one_server = all(name != "sqlite" and not STORES[name].fails_over for name in names)
+    if options.move_to and not (options.sidecar == "statecar" and has_one_server):
+        parser.error("--move-to needs Statecar alone, and stores that have one server")
     return options
 
 

@@ -131,9 +131,12 @@ class Faults:
         with contextlib.suppress(TimeoutError):
             await wait_for(self._has_moved.wait(), 30)
         await sleep(self._a_while())
+        self._record.fault_is_ending.set()
+        self._record.fault_is_ending.clear()
+        await sleep(0.2)
 
     def _one_of(self, choices):
-        return self._chance.choice(choices) if self._victim is None else choices[self._victim % len(choices)]
+        return self._chance.choice(choices) if self._victim is None else choices[self._victim]
 
     async def _a_primary(self):
         return self._chance.choice(await to_thread(self._store.primaries))

@@ -94,7 +94,17 @@ async def run(options, folder, report=lambda line: None):
             )
             for number, (protocol, sidecar) in enumerate(itertools.islice(routes, options.clients))
         ]
-        for client in clients:
+        latecomers = [
+            Client(
+                OverHttp(sidecar),
+                record,
+                random.Random(f"{options.seed} late {number}"),
+                options.consistency,
+                0,
+            )
+            for number, sidecar in enumerate(system.sidecars * 5 if options.move_to else ())
+        ]
+        for client in clients + latecomers:
             system.push_async_callback(client.api.close)
         opened = await _for_each(clients, record.accounts, lambda client, key: client.save(key, None))
         assert set(opened) == {Outcome.OK}, "the store failed before any fault"
@@ -111,6 +121,8 @@ async def run(options, folder, report=lambda line: None):
             async with asyncio.TaskGroup() as load:
                 for client in clients:
                     load.create_task(client.work(options.mix))
+                for client in latecomers:
+                    load.create_task(client.come_late())
                 if options.indexes:
                     load.create_task(probes.run())
                 if options.move_to:
@@ -134,8 +146,7 @@ async def run(options, folder, report=lambda line: None):
     findings += out_of_step + probes.findings + moves.findings
     if options.is_fault_free and options.sidecar != "daprd":
         findings += [checks.Finding("a call failed with no fault", repr(error)) for error in record.errors]
-    fails_over = any(store.fails_over for store in system.stores)
-    allowed = [found for found in findings if found.kind == checks.DIRTY_READ and fails_over]
+    allowed = [found for found in findings if found.kind == checks.DIRTY_READ and system.store.fails_over]
     violations = [found for found in findings if found not in allowed]
     if system.unasked_exits:
         violations.append(

@@ -1,6 +1,7 @@
 """Clients that race on a few keys and move money between accounts, and write down what they see."""
 
 import asyncio
+import contextlib
 import itertools
 from collections import Counter
 from time import perf_counter
@@ -43,6 +44,7 @@ class Record:
         self.calls = Counter()
         self.values = itertools.count(1)
         self.is_over = False
+        self.fault_is_ending = asyncio.Event()
         self.errors = Counter()
         self._picks, self._revisits = 0, revisits
 
@@ -73,6 +75,17 @@ class Client:
                 await self._transfer()
             else:
                 await self._use_register(self._record.pick_register(self._chance))
+
+    async def come_late(self):
+        """Calls only as a long fault ends, since a call from before it may rightly see an old value."""
+        while not self._record.is_over:
+            await self.api.connect()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._record.fault_is_ending.wait(), 0.5)
+                if self._chance.random() < 0.6:
+                    await self._transfer()
+                else:
+                    await self.save(self._record.pick_register(self._chance), None)
 
     async def read(self, key):
         """None if it failed."""
