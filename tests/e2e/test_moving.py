@@ -28,6 +28,7 @@ def shop(installed):
         shop.redis(stdin="".join(f"hset counter||key-{n} data {n} version 1\n" for n in range(KEYS)))
         start_counters(shop)
         yield shop
+        in_sidecar(shop, "sh", "-c", f"rm -f {shop.folder}.db*")
     installed.call("DELETE", f"/api/v1/persistentvolumes/{name}")
 
 
