@@ -23,6 +23,7 @@ class MariaDbServer(Server):
         self.identity = Identity(folder)
         common = ["--no-defaults", f"--user={getpass.getuser()}", f"--datadir={folder / 'data'}"]
         common += ["--innodb-log-file-size=32M", "--skip-name-resolve"]
+        common += [f"--tmpdir={folder}"]  # a server that starts deletes the temporary tables that it finds
         install.run("mariadb-install-db", *common, "--skip-test-db", "--innodb-flush-method=nosync")
         secret = self.password.replace("'", "''")
         (folder / "init.sql").write_text(
