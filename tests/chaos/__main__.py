@@ -39,6 +39,7 @@ def parse_options():
     parser.add_argument("--move-to", nargs="+", choices=STORES, help="keep moving among --store and these")
     parser.add_argument("--moves", type=int, help="finish at least this many (default: %(default)s)")
     parser.add_argument("--indexes", action="store_true", help="declare some, and check them at the end")
+    parser.add_argument("--locks", action="store_true", help="add lock holders, and writes that are repeated")
     options = Options(**vars(parser.parse_args()))
     names = options.store, *options.move_to
     of_stores = (fault for name in names for fault in STORES[name].faults)
@@ -52,6 +53,8 @@ def parse_options():
     has_one_server = all(name != "sqlite" and not STORES[name].fails_over for name in names)
     if options.move_to and not (options.sidecar == "statecar" and has_one_server):
         parser.error("--move-to needs Statecar alone, and stores that have one server")
+    if options.locks and options.sidecar != "statecar":
+        parser.error("--locks needs Statecar alone")
     return options
 
 

@@ -5,11 +5,14 @@ import sys
 
 from statecar.errors import Conflict, Unavailable
 from statecar.moving.cutover import Cutover
+from statecar.service.updates import locks
 from statecar.state.move_gate import Gate
+from statecar.state.store import Store
 from statecar.stores.base import Read
 from statecar.stores.drivers.redis import pipe
 from statecar.stores.drivers.redis.driver import RedisDriver
 from statecar.stores.drivers.redis.indexes.follower import Follower
+from statecar.stores.locks import LOCK_NAME, OWN_PATH
 
 
 def resend():
@@ -58,6 +61,29 @@ def trust_late_reads():
     Gate.confirm_read = _nothing
 
 
+def stop_token_clock():
+    """No bug. A token is never below the clock, which on one machine would hide any fault of the counters."""
+    locks.time_ns = lambda: 0
+
+
+def _write_apart(name, *, first):
+    transact = Store.transact_prepared
+
+    async def in_two_steps(self, writes):
+        own = [write for write in writes if OWN_PATH + name in write.key]
+        rest = [write for write in writes if OWN_PATH + name not in write.key]
+        for some in filter(None, (own, rest) if first else (rest, own)):
+            await transact(self, some)
+
+    Store.transact_prepared = in_two_steps
+
+
+def forget_tokens():
+    """A grant leaves the counter as it was."""
+    read = locks.OwnKey.value
+    locks.OwnKey.value = lambda self: None if self.kind is int else read(self)
+
+
 BUGS = {
     "resend": resend,
     "check-then-write": check_then_write,
@@ -65,8 +91,12 @@ BUGS = {
     "ignore-notices": ignore_notices,
     "skip-last-writes": skip_last_writes,
     "trust-late-reads": trust_late_reads,
+    "check-lock-first": lambda: _write_apart(LOCK_NAME, first=True),
+    "write-receipt-last": lambda: _write_apart("receipt-", first=False),
+    "forget-tokens": forget_tokens,
 }
 
 if __name__ == "__main__":
-    BUGS[sys.argv.pop(1)]()
+    for name in sys.argv.pop(1).split(","):
+        (BUGS | {"stop-token-clock": stop_token_clock})[name]()
     runpy.run_module("statecar", run_name="__main__")

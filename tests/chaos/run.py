@@ -12,10 +12,12 @@ from time import perf_counter
 from tests.chaos import checks, indexes
 from tests.chaos.faults import SIDECAR_FAULTS, Faults, Lane
 from tests.chaos.history import Outcome
+from tests.chaos.holders import Holders
 from tests.chaos.moves import Moves
 from tests.chaos.over_grpc import OverGrpc
 from tests.chaos.over_http import OverHttp
 from tests.chaos.probes import Probes
+from tests.chaos.repeaters import Repeaters
 from tests.chaos.system import System
 from tests.chaos.workload import Client, Record
 
@@ -40,6 +42,7 @@ class Options:
     """None is all that the store has."""
     plant: str | None = None
     indexes: bool = False
+    locks: bool = False
     pause: float = 0.0
     move_to: Sequence[str] = ()
     moves: int = 6
@@ -58,6 +61,7 @@ class Result:
     """What the store's manual says that a failover can do."""
     queries: Counter[str]
     moves: Moves
+    guarded: Counter[str]
 
     def summary(self):
         def counted(things):
@@ -72,6 +76,8 @@ class Result:
         lines += [f"a move was Blocked for a while: {reason}" for reason in sorted(self.moves.blocked)]
         if self.queries:
             lines.append(f"queries answered: {counted(self.queries)}")
+        if self.guarded:
+            lines.append(counted(self.guarded))
         for label, findings in (("allowed", self.allowed), ("VIOLATION", self.violations)):
             for kind, count in Counter(finding.kind for finding in findings).most_common():
                 first = next(finding for finding in findings if finding.kind == kind)
@@ -110,6 +116,8 @@ async def run(options, folder, report=lambda line: None):
         assert set(opened) == {Outcome.OK}, "the store failed before any fault"
         probes = Probes(system, record, random.Random(f"{options.seed} probes"))
         moves = Moves(system, options, record, struck)
+        kinds = (Holders, Repeaters) if options.locks else ()
+        guarded = [kind(system, record, random.Random(f"{options.seed} {kind.__name__}")) for kind in kinds]
         if options.indexes:
             await asyncio.to_thread(indexes.wait_until_ready, system.sidecars[0])
 
@@ -125,6 +133,8 @@ async def run(options, folder, report=lambda line: None):
                     load.create_task(client.come_late())
                 if options.indexes:
                     load.create_task(probes.run())
+                for callers in guarded:
+                    load.create_task(callers.run())
                 if options.move_to:
                     await moves.run(report)
                 else:  # two lanes, so that a fault of a sidecar can meet one of the store
@@ -139,11 +149,12 @@ async def run(options, folder, report=lambda line: None):
             keys, out_of_step = sorted({op.key for op in record.history}) + probes.keys, []
             for sidecar in system.sidecars if options.indexes else ():
                 out_of_step += await asyncio.to_thread(indexes.out_of_step, sidecar, keys)
+            unguarded = [found for callers in guarded for found in await callers.findings()]
             for helper in helpers:
                 helper.cancel()
 
     findings = checks.check(record.history, balances, moves.cutovers)
-    findings += out_of_step + probes.findings + moves.findings
+    findings += out_of_step + probes.findings + moves.findings + unguarded
     if options.is_fault_free and options.sidecar != "daprd":
         findings += [checks.Finding("a call failed with no fault", repr(error)) for error in record.errors]
     allowed = [found for found in findings if found.kind == checks.DIRTY_READ and system.store.fails_over]
@@ -152,7 +163,8 @@ async def run(options, folder, report=lambda line: None):
         violations.append(
             checks.Finding("a sidecar exited by itself", f"{system.unasked_exits} times in all")
         )
-    return Result(record, struck, violations, allowed, probes.answers, moves)
+    counts = sum((callers.counts for callers in guarded), Counter())
+    return Result(record, struck, violations, allowed, probes.answers, moves, counts)
 
 
 async def _strike(system, options, record, struck, names, longest_gap):

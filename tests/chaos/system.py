@@ -102,8 +102,9 @@ class System(contextlib.AsyncExitStack):
             return Daprd(self._folder, manifest)
         if self._options.sidecar == "behind-daprd":
             return self.enter_context(ThroughDaprd(self._folder, manifest))
-        if not self._options.plant:
+        changes = [*filter(None, [self._options.plant]), *["stop-token-clock"] * self._options.locks]
+        if not changes:
             return Sidecar(self._folder, manifest)
         sidecar = Sidecar(self._folder, manifest)
-        sidecar.command[1:3] = [str(Path(__file__).with_name("planted.py")), self._options.plant]
+        sidecar.command[1:3] = [str(Path(__file__).with_name("planted.py")), ",".join(changes)]
         return sidecar
