@@ -118,7 +118,7 @@ class LockConformance(Suite):
     async def test_guarded_writes_do_not_keep_a_lock_alive(self, client: Client) -> None:
         require(client, "transactions")
         ann = Holder(client, "ann")
-        await ann.take(expiry=1)
+        await ann.take(expiry=2)
 
         async def is_refused() -> bool:
             try:

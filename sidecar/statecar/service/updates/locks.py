@@ -10,7 +10,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from time import monotonic, time_ns
+from time import monotonic, time, time_ns
 from weakref import WeakValueDictionary
 
 from statecar import text
@@ -109,14 +109,22 @@ class Guard(Lock):
 
     async def check(self, key: OwnKey[Holder]) -> Write:
         """A write that leaves the lock as it is, and conflicts if it has changed or expired."""
-        if not key.store.plan.capabilities.transactions:
-            title = key.store.plan.spec.title
+        can, title = key.store.plan.capabilities, key.store.plan.spec.title
+        if not can.transactions:
             raise NotSupported(f"this {title} store has no transactions, so no write can depend on a lock")
         holder = key.value()
-        if not (holder and holder.owner == self.owner and self.token in (None, holder.token)):
+        is_held = holder and holder.owner == self.owner and self.token in (None, holder.token)
+        if is_held and key.record and not can.checks:
+            # It must be written again, which must not make it last longer. A TTL is at least a second.
+            if not key.record.expires_at:
+                raise NotSupported(f"this {title} store reports no expiry, so no write can depend on a lock")
+            is_held = int(key.record.expires_at) > time()
+        if not is_held:
             await key.store.confirm_writes(None)
             raise LockNotHeld(f"the lock {text.quote(self.resource)} is not held; nothing was written")
-        return key.swap(holder, strong=True)
+        write = key.swap(None if can.checks else holder, strong=True)
+        write.check_only = can.checks
+        return write
 
 
 class Locks:
