@@ -137,7 +137,7 @@ class Rollout:
 
     def as_stored(self, store, key):
         async def read():
-            async with connected(await components.load(self.file, store, "app", "")) as endpoint:
+            async with connected((await components.load(self.file, store, "app", "")).plan) as endpoint:
                 return (await endpoint.read_as_stored([Name(key)]))[0].value
 
         return asyncio.run(read())
