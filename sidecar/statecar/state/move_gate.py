@@ -25,6 +25,7 @@ HEARTBEAT_SECONDS = 0.5
 _POLL_SECONDS = 0.1
 _POLL_SECONDS_IN_HOLD = 0.02
 _PATIENCE_SECONDS = 10.0
+_UNSENT = "the write was not sent"
 
 Deliver = Callable[[Sequence[Write]], Awaitable[str | None]]
 
@@ -172,14 +173,18 @@ class Gate(Generic[S]):
         self.wrote_strongly |= any(write.strong for write in writes)
         self.wrote_expiry |= any(write.ttl for write in writes)
         with journal.writing(writes) as uses:
-            await journal.wait_until_listed(uses)
-            if any(write.strong for write in writes) and not all(use.has_quorum for use in uses):
-                await self._confirm_listing(uses)
-            while not self._is_writer() or monotonic() > self._store.lease.expires:
-                self.check()
-                if self._journal is not journal:
-                    raise Shut("the move has ended")
-                await self._join()
+            try:
+                await journal.wait_until_listed(uses)
+                if any(write.strong for write in writes) and not all(use.has_quorum for use in uses):
+                    await self._confirm_listing(uses)
+                while not self._is_writer() or monotonic() > self._store.lease.expires:
+                    self.check()
+                    if self._journal is not journal:
+                        raise Shut("the move has ended")
+                    await self._join()
+            except asyncio.CancelledError as cancelled:
+                cancelled.add_note(_UNSENT)
+                raise
             etag = await deliver(writes)
             await self.confirm_write(writes, arrival, journal)
             return etag
@@ -310,6 +315,11 @@ class Gate(Generic[S]):
             f"a sidecar or command of the app {quote(plan.app_id)} uses these keys through a Component "
             f"{quote(plan.name)} that lacks moveTo: {move.status.target}"
         )
+
+
+def was_unsent(timeout: TimeoutError) -> bool:
+    """Whether the time ran out while the write waited for the journal."""
+    return _UNSENT in getattr(timeout.__context__, "__notes__", ())
 
 
 def _without_suffix(write: Write, suffix: str) -> Write:

@@ -37,7 +37,7 @@ from statecar.state.keys import ACTORS, OUTBOX, PLAIN, SEPARATOR, Space
 from statecar.state.keyspace_record import KeyspaceRecord, RecordKey
 from statecar.state.lease import Lease
 from statecar.state.limits import DEFAULT_MAX_BODY_BYTES, MAX_CALLS_IN_FLIGHT, check_reply_size
-from statecar.state.move_gate import Gate, Shut
+from statecar.state.move_gate import Gate, Shut, was_unsent
 from statecar.state.options import no_outbox
 from statecar.state.plan import Plan
 from statecar.state.reads import PLAIN_READ, ReadOptions, Result
@@ -187,8 +187,8 @@ class Store:
             return result
         except Shut:
             pass
-        except TimeoutError:
-            failure = OutcomeUnknown if may_have_written else Unavailable
+        except TimeoutError as error:
+            failure = OutcomeUnknown if may_have_written and not was_unsent(error) else Unavailable
             raise failure("the store did not answer in time") from None
         except Conflict:
             raise
