@@ -48,16 +48,17 @@ async def refuse_to_leave_data(old_plan: Plan | None, old: Store | None, new: St
         raise DataLeftBehind("the old place does not answer", is_certain=False) from None
 
 
-async def check_for_moves(old: Plan | None, new: Store) -> None:
+async def check_for_moves(old: Plan | None, new: Store, *, is_first: bool) -> None:
     """The app's data must not be sought in a place that it has left, or has yet to reach."""
     if new.plan.common.leave_data_behind:
         with contextlib.suppress(Unavailable):  # the gate goes on refusing calls
             await start.release(new)
-        return
-    if not old or old.place == new.plan.place:
+    is_elsewhere = old and old.place != new.plan.place
+    # A new sidecar checks too: what it serves becomes the last good definition of the others.
+    if not (is_elsewhere or is_first):
         return
     record = await new.record.read()
-    if record.arrival and not record.arrival.complete:
+    if is_elsewhere and record.arrival and not record.arrival.complete:
         raise unfinished_arrival()
     if record.move and record.move.moved and record.move.status.target != new.plan.common.move_to:
         raise moved_away(record.move)

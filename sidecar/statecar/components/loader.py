@@ -160,6 +160,7 @@ class Loader:
         try:
             if self.wanted.opens_the_same_store(definition):
                 await self._check_the_edit(store)
+                await self._moves.cancel_unless_named(store)
             else:
                 await accept_last_good_keys(store)
             with contextlib.suppress(StateError):  # its health check reports it, and reads can go on
@@ -181,7 +182,7 @@ class Loader:
     async def _check_the_edit(self, store: Store) -> None:
         old = self._old_plan()
         if self._slot.name not in self._owner.move_targets:
-            await held_edits.check_for_moves(old, store)
+            await held_edits.check_for_moves(old, store, is_first=not self._slot.serving)
         if self._may_leave_data(store.plan) and not (old and await has_arrived(old, store)):
             await held_edits.refuse_to_leave_data(old, self._slot.serving, store, held=self._held)
         stays = old is not None and old.place == store.plan.place

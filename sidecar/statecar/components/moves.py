@@ -9,13 +9,15 @@ import msgspec
 
 from statecar.components.definitions.environment import with_environment
 from statecar.components.definitions.model import Assignment, Definition, Snapshot
+from statecar.components.encryption_keys import wants_encrypted_writes
 from statecar.components.owner import Owner
 from statecar.components.plan import make_plan
-from statecar.errors import Misconfigured, StateError
+from statecar.errors import Misconfigured, StateError, Unavailable
 from statecar.moving import start
 from statecar.moving.abandoned import cancel_if_abandoned
 from statecar.moving.relocation import Relocation, has_arrived, target_plan
 from statecar.moving.sides import Blocked
+from statecar.state.move_gate import moved_away
 from statecar.state.move_record import Move, MoveStatus
 from statecar.state.plan import Plan
 from statecar.state.store import Store
@@ -37,10 +39,7 @@ def target_name(definition: Definition | None) -> str:
 
 
 def with_targets(snapshot: Snapshot) -> dict[str, Assignment]:
-    described = {
-        each.wanted.name: each.last_good if each.wanted.problem and each.last_good else each.wanted
-        for each in snapshot.stores
-    }
+    described = {each.wanted.name: _as_target(each) for each in snapshot.stores}
     return {
         each.wanted.name: msgspec.structs.replace(
             each,
@@ -52,16 +51,24 @@ def with_targets(snapshot: Snapshot) -> dict[str, Assignment]:
     }
 
 
+def _as_target(assignment: Assignment) -> Definition:
+    wanted, last_good = assignment.wanted, assignment.last_good
+    if not (wanted.problem and last_good):
+        return wanted
+    turns_encryption_on = wants_encrypted_writes(wanted) and not wants_encrypted_writes(last_good)
+    return wanted if turns_encryption_on else last_good
+
+
 def _with_target(definition: Definition, described: Mapping[str, Definition]) -> Definition:
     if not (target := described.get(target_name(definition))):
         return definition
     target = msgspec.structs.replace(target, generation=0, revision=0)
-    return _WithTarget(**msgspec.structs.asdict(definition), target=target)
+    return _WithTarget(**msgspec.structs.asdict(definition) | {"target": target})
 
 
 def with_target_of(served: Definition | None, last_good: Definition | None) -> Definition | None:
-    """The last step of a move deletes the target's Component, which the last good definition still names."""
-    if not last_good or isinstance(last_good, _WithTarget) or not isinstance(served, _WithTarget):
+    """The last good definition keeps the target that it served with, which may since be edited or deleted."""
+    if not last_good or not isinstance(served, _WithTarget):
         return last_good
     return _with_target(last_good, {served.target.name: served.target})
 
@@ -100,12 +107,30 @@ class Moves:
     def is_running(self) -> bool:
         return self._relocation is not None
 
+    @property
+    def is_blocked(self) -> bool:
+        return bool((status := self.status) and status.phase == "Blocked")
+
     def plan(self, definition: Definition) -> Plan:
         """Of the place where its data is known to be."""
-        plan, left = self._own_plan(definition), self._left
-        if left and (left.place, left.common.move_to) == (plan.place, plan.common.move_to):
-            return plan_of_target(definition, plan, self._own_plan)
-        return plan
+        plan = self._own_plan(definition)
+        return plan_of_target(definition, plan, self._own_plan) if self._has_left(plan) else plan
+
+    def wants_encrypted_writes(self, definition: Definition) -> bool:
+        """In the place where its data is known to be."""
+        with contextlib.suppress(StateError):
+            if self._left and self._has_left(self._own_plan(definition)):
+                return isinstance(definition, _WithTarget) and wants_encrypted_writes(definition.target)
+        return wants_encrypted_writes(definition)
+
+    async def cancel_unless_named(self, store: Store) -> None:
+        """Before `store` serves an edit. One that is too late to cancel is refused, so that calls go on."""
+        if not self._relocation or store.plan.common.move_to == self._name:
+            return
+        with contextlib.suppress(Unavailable):  # then it is cancelled as abandoned
+            await self._relocation.cancel()
+            if (move := (await store.record.read()).move) and move.moved:
+                raise moved_away(move)
 
     async def after_any_move(self, definition: Definition, plan: Plan) -> Plan:
         """Asks the target too, as the source may be gone or have lost its record."""
@@ -163,6 +188,10 @@ class Moves:
             return
         async with _opened(self._left, self._owner) as store:
             yield store
+
+    def _has_left(self, plan: Plan) -> bool:
+        left = self._left
+        return bool(left and (left.place, left.common.move_to) == (plan.place, plan.common.move_to))
 
     def _start(self, store: Store, definition: Definition) -> None:
         def uses_transactions() -> bool:

@@ -6,7 +6,6 @@ import logging
 from functools import partial
 
 from statecar.components.definitions.model import Assignment, Definition, Problem, StoreReport
-from statecar.components.encryption_keys import wants_encrypted_writes
 from statecar.components.held_edits import DataLeftBehind
 from statecar.components.loader import Loader
 from statecar.components.moves import Moves
@@ -122,7 +121,7 @@ class Slot:
         while (
             self.serving is store
             and store.gate.refusal
-            and (self.moves.is_running or not self.tried.is_set())
+            and ((self.moves.is_running and not self.moves.is_blocked) or not self.tried.is_set())
         ):
             with contextlib.suppress(TimeoutError):  # a switch to a target that lost writes is undone
                 async with asyncio.timeout(_RECHECK_SECONDS):
@@ -146,7 +145,8 @@ class Slot:
 
     def decide_on_writes(self) -> None:
         store, pending = self.serving, filter(None, (self.wanted, self._loader.newer_last_good()))
-        unsafe = store and not store.plan.encrypts_writes and any(map(wants_encrypted_writes, pending))
+        is_plain = store and not store.plan.encrypts_writes
+        unsafe = is_plain and any(map(self.moves.wants_encrypted_writes, pending))
         self.writable = None if unsafe else store
 
     def settle(self, error: StateError | None) -> None:

@@ -52,21 +52,22 @@ class Follower:
 
     async def catch_up(self, suspects: Collection[Name] = ()) -> set[Name]:
         """Copies the keys of all new pages. Returns the suspects that no journal lists."""
-        tenure, unlisted = self._tenure, set(suspects)
+        # By key alone: a journal has the app's partitionKey, even where the store lists none.
+        tenure, unlisted = self._tenure, {key for key, _ in suspects}
         await self.read_heads()
         read_at = monotonic()
         if self.has_loss:
             tenure.copy_again()
         for writer, head in self.heads.items():
-            unlisted.difference_update(head.names)
+            unlisted.difference_update(key for key, _ in head.names)
             async for next_page, names in self.pages(writer):
-                unlisted.difference_update(names)
+                unlisted.difference_update(key for key, _ in names)
                 await tenure.copier.copy(names)
                 await self._advance(writer, next_page)
             if head.losses != tenure.move.writers[writer].losses:
                 await self._advance(writer, head.pages)
         await self._part_with_the_silent(read_at)
-        return unlisted
+        return {name for name in suspects if name[0] in unlisted}
 
     async def mark_absent(self, silent: Collection[str]) -> None:
         def mark(move: Move) -> Move:

@@ -17,7 +17,7 @@ from statecar.state.index_settings import KEY_ORDER
 from statecar.state.indexer import Indexer
 from statecar.state.keyspace_record import KeyspaceRecord
 from statecar.state.move_journal import Consent
-from statecar.state.move_record import Arrival, Move, MoveStatus, place_id
+from statecar.state.move_record import Arrival, Move, MoveStatus, encoding_id, place_id
 from statecar.state.plan import Plan
 from statecar.state.store import Store
 from statecar.text import quote
@@ -162,6 +162,7 @@ class Relocation:
             await self._stop_leading()
             if self._source.outside_writer:
                 raise Blocked(self._source.outside_writer)
+            _check_that_it_stays_encrypted(source.plan, target.plan)
             await start.begin(source, target, self._name, snapshot=self._is_snapshot)
             await self._source.lease.read_now()
             return False
@@ -171,6 +172,9 @@ class Relocation:
             return True
         if not self._is_named(move):
             raise Deposed("a backup is under way" if move.snapshot else "another move is under way")
+        _check_that_it_stays_encrypted(source.plan, target.plan)
+        if move.encoding != encoding_id(target.plan):
+            raise _Elsewhere("the target's encryption or compression is not what the move began with")
         await target.lease.read_now()
         if not (arrival := target.gate.arrival) or arrival.id != move.arrival:
             if self._is_snapshot:
@@ -287,6 +291,14 @@ class Relocation:
         return f"the app uses {need}, which a {self._plan.spec.title} store lacks: choose another target"
 
 
+def _check_that_it_stays_encrypted(source: Plan, target: Plan) -> None:
+    if source.encrypts_writes and not (target.encrypts_writes or target.common.write_unencrypted):
+        raise Blocked(
+            "the values are encrypted, and the target would store them as plain text: give it a "
+            'primaryEncryptionKey or, to decrypt them, writeUnencrypted: "true"'
+        )
+
+
 async def _with_lease(target: Store) -> Store:
     try:
         with contextlib.suppress(StateError):  # its health check reports it
@@ -298,4 +310,4 @@ async def _with_lease(target: Store) -> Store:
 
 
 class _Elsewhere(Misconfigured):
-    pass
+    """The move is not the one that this sidecar wants. It starts again once no sidecar wants it."""

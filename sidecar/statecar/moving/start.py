@@ -13,9 +13,9 @@ from statecar.state.election import Deposed, Seat
 from statecar.state.key_changes import accept_keys
 from statecar.state.keys import ACTORS, PLAIN, Space
 from statecar.state.keyspace_record import KeyspaceRecord
-from statecar.state.move_gate import change_move
+from statecar.state.move_gate import change_move, moved_away
 from statecar.state.move_journal import erase
-from statecar.state.move_record import Arrival, Move, MoveStatus, place_id
+from statecar.state.move_record import Arrival, Move, MoveStatus, encoding_id, place_id
 from statecar.state.plan import Plan
 from statecar.state.shared_key import SharedKey
 from statecar.state.store import Store
@@ -37,6 +37,7 @@ async def begin(source: Store, target: Store, name: str, *, snapshot: bool) -> N
         actors_of=source.plan.app_id if source.plan.common.actor_store else "",
         copies_actors=source.plan.common.actor_store and not is_one_database,
         copies_outbox=source.plan.common.has_outbox and not (is_one_database or snapshot),
+        encoding=encoding_id(target.plan),
         snapshot=snapshot,
     )
     checked = await target.record.read()
@@ -96,6 +97,8 @@ async def complete(source: Store, target: Store, move: Move) -> None:
     def open_to_calls(record: KeyspaceRecord) -> KeyspaceRecord:
         arrival = record.arrival
         if not arrival or arrival.id != move.arrival:
+            if record.move and record.move.moved and record.move.lineage == move.lineage:
+                raise moved_away(record.move)  # the manifest is from before a later move
             raise Blocked(
                 "the app's data has moved, but not to the place that the target now describes: mend the "
                 "target or, if it has lost the data, delete the source's keyspace record to start again"

@@ -69,6 +69,8 @@ class Move(_Part, frozen=True):
     copies_actors: bool = False
     """False within one database, where actor state stays in its place."""
     copies_outbox: bool = False
+    encoding: str = ""
+    """How the target's values are written. If that is edited, the move must start again."""
     snapshot: bool = False
     """The source goes on serving after the cutover."""
     writers: dict[str, Writer] = {}
@@ -97,6 +99,11 @@ class Arrival(_Part, frozen=True):
     complete: bool = False
     actors_of: str = ""
     etag_suffix: str = ""
+
+
+def encoding_id(plan: Plan) -> str:
+    key = plan.cipher.primary if plan.cipher and plan.encrypts_writes else ""
+    return "|".join((key, *plan.common.compression, *plan.common.codecs))
 
 
 def place_id(plan: Plan) -> str:

@@ -2,16 +2,19 @@
 
 import asyncio
 import dataclasses
+import itertools
 
 import pytest
 
 from statecar.errors import OutcomeUnknown, Unavailable
+from statecar.moving import comparison
 from statecar.moving.copier import Copier
 from statecar.moving.cutover import Cutover
 from statecar.state import move_journal
+from statecar.state.changes import Change
 from statecar.stores import catalog
 from statecar.stores.drivers.sqlite.driver import SqliteDriver
-from statecar.testing.harness import eventually
+from statecar.testing.harness import STORE, eventually
 
 HELD = {"holdCutover": "true"}
 
@@ -270,3 +273,31 @@ async def test_a_switch_is_undone_if_the_target_has_lost_the_last_writes(
         await asyncio.sleep(0.01)
     assert len(switches) > 1
     assert await one.value("a") == b"1"
+
+
+async def test_a_write_that_times_out_before_it_is_sent_is_not_in_doubt(pod, redis, sqlite):
+    one = await pod(redis, sqlite, **HELD)
+    await one.reaches("Ready")
+    write, frozen = one.store.prepare(one.change("a", b"1")), Freeze(one.driver)
+    frozen.began.set()
+    with pytest.raises(Unavailable):
+        await one.store.run(lambda store: store.write(write), writes=True, timeout=0.05)
+    frozen.thawed.set()
+    assert await one.value("a") is None
+
+
+async def test_a_write_with_a_partition_key_is_not_taken_for_another_programs(
+    pod, redis, sqlite, monkeypatch
+):
+    differing = comparison.differing
+
+    async def just_after_a_write(*arguments):
+        await one.service.write(STORE, [Change("a", b"%d" % next(counts), metadata={"partitionKey": "p"})])
+        return await differing(*arguments)
+
+    counts = itertools.count()
+    monkeypatch.setattr(comparison, "differing", just_after_a_write)
+    one = await pod(redis)
+    await one.save("a", b"-1")
+    await one.serve(redis, sqlite)
+    await one.reaches("Moved")

@@ -59,7 +59,10 @@ async def test_every_kind_of_data_moves_there_and_back(pod, redis, sqlite):
     await one.delete("doomed")
 
     await one.serve(target, redis, **ACTORS)
+    await one.reaches("Blocked", "plain text")
+    await one.serve(target, redis | {"writeUnencrypted": "true"}, **ACTORS)
     await one.reaches("Moved")
+    await one.save("later", b"1")
     assert one.store.plan.spec.title == "Redis"
     await check()
     assert await one.value("doomed") is None
@@ -105,7 +108,7 @@ async def test_the_source_keeps_its_data_and_stops_a_sidecar_that_knows_no_targe
     await one.save("a", b"2")
 
     stale = await pod(redis)
-    for call in (stale.value("a"), stale.save("a", b"3")):
+    for call in (stale.service.get(STORE, "a"), stale.save("a", b"3")):
         with pytest.raises(Misconfigured, match="has moved"):
             await call
     assert stale.report.problem.reason == "DataMoved"
@@ -212,7 +215,7 @@ async def test_a_value_that_cannot_be_read_blocks_until_it_is_mended(pod, redis,
     encrypted = redis | {"primaryEncryptionKey": "00" * 16}
     one = await pod(encrypted)
     shared_redis.client.hset(f"{app}||bad", mapping={"data": "plain", "version": 1})
-    await one.serve(encrypted, sqlite)
+    await one.serve(encrypted, sqlite | {"primaryEncryptionKey": "11" * 16})
     await one.reaches("Blocked", '"bad" cannot be moved')
     await one.save("bad", b"1")
     await one.reaches("Moved")
