@@ -12,6 +12,7 @@ Write = Callable[[bytes], Awaitable[None]]
 
 JSON = (b"content-type", b"application/json")
 CLOSE = (b"connection", b"close")
+_CR, _LF = b"\r\n"  # `count` is faster with an int than with bytes
 _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}\r\n".encode() for each in HTTPStatus}
 
 
@@ -27,7 +28,7 @@ class Reply(msgspec.Struct, gc=False):
         head = _STATUS_LINES[self.status]
         for header in self.headers:
             head += b"%b: %b\r\n" % header
-        if not head.count(b"\n") == head.count(b"\r") == len(self.headers) + 1:
+        if self.headers and not head.count(_LF) == head.count(_CR) == len(self.headers) + 1:
             raise ValueError("a header of the reply has a line break")
         if self.status == 204 or self.status == 304:
             return head + b"\r\n"

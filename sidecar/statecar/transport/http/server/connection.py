@@ -6,7 +6,8 @@ a connection closed for idleness from a lost write.
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+import types
+from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -144,7 +145,7 @@ class Connection(asyncio.Protocol):
             request.release()
             if traffic.unanswered > 1:
                 # Replies then leave back to back, which is cheaper than between other calls' work.
-                await asyncio.sleep(0)
+                await _next_turn()
         finally:
             traffic.unanswered -= 1
         # If it was refused before its body was asked for, the next request would be taken for that body.
@@ -224,3 +225,9 @@ class Connection(asyncio.Protocol):
             reply.headers.append(CLOSE)
             self._transport.write(reply.head() + reply.body)
             self._transport.close()
+
+
+@types.coroutine
+def _next_turn() -> Generator[None]:
+    """`asyncio.sleep(0)` at half its cost."""
+    yield
