@@ -50,9 +50,13 @@ class SqlFilter:
         paths = [path for path in dict.fromkeys([*self.paths, *other_paths]) if path not in self.columns]
         return self._dialect.doubt(paths) if paths else None
 
-    def unjudged_in_index(self) -> list[str]:
+    def unknown_in_index(self) -> list[str]:
         unknown = self._dialect.blob(codes.UNKNOWN)
-        return [*self._rows(), *(f"{column} = {unknown}" for column in self.columns.values()), *self._quick()]
+        return [*self._rows(), *(f"{column} = {unknown}" for column in self.columns.values())]
+
+    def unjudged_in_index(self) -> list[str]:
+        """Those of `unknown_in_index` that may match."""
+        return [*self.unknown_in_index(), *self._quick()]
 
     def open_range(self) -> tuple[bytes, bytes]:
         """The codes that may pass at the first of `open_paths`, as one range, for the database to seek."""

@@ -138,10 +138,13 @@ class SelectingDriver(Driver[SettingsT], Generic[SettingsT]):
 async def _find(fetch: Fetch, statements: Statements, state: _Cursor, selection: Selection) -> None:
     """Adds a page or so to `state.unread`, and moves the state on."""
     limit = min(selection.limit, _MOST_ROWS)
+    is_at_start = state.stage is _Stage.UNJUDGED_IN_INDEX and not state.last
+    if is_at_start and not await fetch(statements.any_unjudged_in_index(), Hint.SELDOM_FINDS):
+        state.enter(_Stage.IN_ORDER)
     if state.stage is not _Stage.IN_ORDER:
         is_loose = state.stage is _Stage.LOOSE_ROWS
         statement = statements.loose_rows if is_loose else statements.unjudged_in_index
-        hint = Hint.IN_KEY_ORDER if is_loose else Hint.SELDOM_FINDS
+        hint = Hint.IN_KEY_ORDER if is_loose else None
         rows = await fetch(statement(state.last.key if state.last else None, _MOST_ROWS), hint)
         state.unread += [(key, None) for key, _ in rows]
         if len(rows) == _MOST_ROWS:

@@ -43,6 +43,12 @@ class Statements:
     def starts_with_loose_rows(self) -> bool:
         return bool(self.is_loose) and not self._served
 
+    def any_unjudged_in_index(self) -> str:
+        """There seldom is one, and this is quicker to plan than `unjudged_in_index`."""
+        return (
+            f"SELECT 1 {self._rows_after(self.filter.unknown_in_index(), None, reads_values=False)} LIMIT 1"
+        )
+
     def unjudged_in_index(self, after: str | None, limit: int) -> str:
         rows = self._rows_after(self.filter.unjudged_in_index(), after, reads_values=False)
         return self._select([], rows, limit, is_presorted=True)

@@ -18,6 +18,7 @@ from statecar.stores.query import Index
 _NOT_JSON = "'1e500'::jsonb"
 """What the parser makes of bytes that are not JSON. It makes NULL of a value with so large a number."""
 _MOST_PARSED_BYTES = 2**20
+_NOT_PLAIN = re.compile("[^A-Za-z0-9|]")
 _MAY_BE_ENCODED = r"^(\\000\\377SCV|[A-Za-z0-9+/]{38})"
 """As `query.may_be_encoded`, on bytes in PostgreSQL's escape format."""
 
@@ -85,7 +86,7 @@ class PostgresDialect(Dialect):
         return f"E'\\\\x{data.hex()}'::bytea"
 
     def text(self, text: str) -> str:
-        return "E'" + re.sub("[^A-Za-z0-9]", lambda found: f"\\U{ord(found[0]):08x}", text) + "'::text"
+        return f"E'{_NOT_PLAIN.sub(_escape, text)}'::text"
 
     def key_constant(self, key: str) -> str:
         """No key has a NUL, so one in a bound can give way to the next character."""
@@ -241,6 +242,10 @@ class V2Dialect(PostgresDialect):
 
     def _document(self) -> str:
         return f"nullif(document, {_NOT_JSON})"
+
+
+def _escape(character: re.Match[str]) -> str:
+    return f"\\U{ord(character[0]):08x}"
 
 
 def _cut_to_bytes(text: str) -> str:
