@@ -44,6 +44,8 @@ class Space(msgspec.Struct, frozen=True, gc=False):
         """False for the other kind's keys, and for the keyspace record."""
         if self is OWN:
             return True
+        if self is PLAIN:
+            return key != "" and SEPARATOR not in key
         if self is OUTBOX:
             return is_outbox_marker(self.path + key)
         parts = (self.path + key).split(SEPARATOR, 2)

@@ -15,6 +15,7 @@ from statecar.stores.json_bounds import MAX_NESTING, MAX_PARSED_ITEMS, check_nes
 
 MISSING: Any = msgspec.UNSET
 NUMBER, STRING = 3, 4
+_SCALAR_RANKS = {bool: 2, int: NUMBER, Decimal: NUMBER, str: STRING}
 _PARSED_BYTES_PER_BYTE = 32
 _PARSED_BYTES_PER_ITEM = 200
 _LAST_RAW_INDEX = 1000
@@ -62,12 +63,8 @@ def is_number(value: Any) -> bool:
 
 def rank(value: Any) -> Rank:
     """Equal for equal values. The order is: missing, null, booleans, numbers, strings, arrays, objects."""
-    if type(value) is str:
-        return STRING, value
-    if is_number(value):
-        return NUMBER, value
-    if type(value) is bool:
-        return 2, value
+    if scalar_rank := _SCALAR_RANKS.get(type(value)):
+        return scalar_rank, value
     if type(value) is list:
         return 5, tuple(map(rank, value))
     if type(value) is dict:
@@ -103,7 +100,10 @@ def follower(path: Any, what: str) -> Callable[[Any], Any]:
                 return MISSING
         return value
 
-    return follow
+    def follow_member(value: Any) -> Any:
+        return value.get(path, MISSING) if type(value) is dict else follow(value)
+
+    return follow_member if len(steps) == 1 else follow
 
 
 def members(value: Any, what: str, *names: str) -> list[Any]:

@@ -6,9 +6,11 @@ start, and the next page reads them from the row. If the row has changed, how th
 
 import decimal
 import hashlib
+import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from statecar.errors import BadRequest
 from statecar.service.keyspace.scan import BudgetedScan
@@ -39,8 +41,7 @@ IsAfter = Callable[[Place, list[Any]], bool]
 """Takes a row's place and sort values."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Descending:
+class _Descending(msgspec.Struct, frozen=True, gc=False):
     rank: Rank
 
     def __lt__(self, other: "_Descending") -> bool:
@@ -59,17 +60,19 @@ class Order:
             raise BadRequest("a sort order must be ASC or DESC")
         self._followers = [follower(path, "a sort key") for path, _ in self._terms]
         self.keys = tuple(SortKey(path, order == "DESC") for path, order in self._terms)
+        self._directions = [_Descending if key.descending else tuple for key in self.keys]
+        """Each takes a rank, which is a tuple already."""
 
     def values(self, document: Any) -> list[Any]:
         values, size = [], 0
         for follow in self._followers:
-            values.append(follow(document))
-            check_reply_size(size := size + ranked_size(values[-1]))
+            values.append(value := follow(document))
+            if type(value) in (list, dict):
+                check_reply_size(size := size + ranked_size(value))
         return values
 
     def place(self, values: list[Any], key: str) -> Place:
-        ranks = zip(map(rank, values), self._terms, strict=False)
-        return *(_Descending(ranked) if order == "DESC" else ranked for ranked, (_, order) in ranks), key
+        return *map(operator.call, self._directions, map(rank, values)), key
 
     def token(self, values: list[Any], key: str) -> str:
         size = 0

@@ -2,8 +2,9 @@
 
 import bisect
 import sys
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from statecar.errors import BadRequest, StoreFailure
 from statecar.service.keyspace.scan import BudgetedScan
@@ -16,8 +17,7 @@ from statecar.text import quote
 _BYTES_PER_ROW = 600
 
 
-@dataclass(slots=True)
-class _Row:
+class _Row(msgspec.Struct, gc=False):
     place: Place
     values: list[Any]
     record: Record

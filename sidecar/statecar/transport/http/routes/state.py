@@ -350,5 +350,7 @@ def bulk_item(key: str, found: Record | StateError | None) -> BulkItem:
     if not isinstance(found, Record):
         return BulkItem(key, error=str(found) if found else None)
     data, encoding = as_json(found.value)
+    if not (encoding or found.expires_at):
+        return BulkItem(key, data, found.etag)
     metadata = record_metadata(found) | ({"encoding": encoding} if encoding else {})
-    return BulkItem(key, data, found.etag, metadata or None)
+    return BulkItem(key, data, found.etag, metadata)
