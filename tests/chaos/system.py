@@ -85,7 +85,8 @@ class System(contextlib.AsyncExitStack):
             return [self._manifest(STORE, store, number)]
         return [
             self._manifest(STORE, store, number, moveTo="next", **settings),
-            self._manifest("next", target, number),
+            # A frozen sidecar's write may have landed there since it was left.
+            self._manifest("next", target, number, allowDeleteByPrefix="true"),
         ]
 
     def _manifest(self, name, store, number, **metadata):

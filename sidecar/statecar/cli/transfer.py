@@ -148,6 +148,7 @@ class _Command:
                     progress.say("both sides are in step: remove holdCutover to switch")
                     return
                 await arrived.close()
+                await relocation.seal()
         progress.say(f"Moved: once every app of {quote(target.name)} has, give it the spec of {quote(name)}")
 
     async def _copy(self) -> None:

@@ -95,6 +95,7 @@ class Moves:
         self._name = ""
         self._relocation: Relocation | None = None
         self._running: asyncio.Task[None] | None = None
+        self._sealing: asyncio.Task[None] | None = None
         self._settled: MoveStatus | None = None
         self._left: Plan | None = None
         """The place that the data has moved from."""
@@ -167,6 +168,9 @@ class Moves:
         name, before, left = target_name(definition), self.status, self._left
         if self._running:
             self._running.cancel()
+        if store and self._relocation and (left or name != self._name):  # it has moved, or was cancelled
+            self.close()
+            self._sealing = self._owner.spawn(self._relocation.seal())
         unwanted = self._name if name != self._name else ""
         self._name, self._relocation, self._running, self._settled, self._left = name, None, None, None, None
         if not (store and definition):
@@ -179,6 +183,10 @@ class Moves:
         elif name:
             total = before.keys_total if before and before.target == name else None
             self._left, self._settled = left, MoveStatus("Moved", name, total or 0, total)
+
+    def close(self) -> None:
+        if self._sealing:
+            self._sealing.cancel()
 
     @contextlib.asynccontextmanager
     async def former_store(self) -> AsyncIterator[Store | None]:

@@ -74,6 +74,7 @@ class Slot:
         self._loader.stop()
         self._load_error = Unavailable("its Component was removed")
         self.serve(None, None)
+        self.moves.close()
         self.tried.set()
 
     async def store_when_tried(self, for_write: bool) -> Store:

@@ -33,6 +33,8 @@ class Fence(msgspec.Struct, frozen=True):
     mover: str = ""
     writes: int = 0
     keeps_etags: bool = False
+    seal: dict[str, str] = {}
+    """See `leftovers`. By the claims of `Arrival`."""
 
 
 def fence_key(target: Store) -> SharedKey[Fence]:

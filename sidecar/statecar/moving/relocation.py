@@ -76,6 +76,7 @@ class Relocation:
         self._is_indexing = self._has_arrived = False
         self._leading: asyncio.Task[None] | None = None
         self._snapshot: Move | None = None
+        self._led: Move | None = None
 
     @property
     def status(self) -> MoveStatus:
@@ -113,6 +114,23 @@ class Relocation:
     async def cancel(self) -> None:
         if (move := (await self._source.record.read()).move) and self._is_named(move):
             await start.cancel(self._source, move)
+
+    async def seal(self) -> None:
+        """Once the move has ended, either way. It reads all that is left, so be ready to cancel it."""
+        from statecar.moving import leftovers
+
+        plan = self._source.plan if self._has_arrived else self._plan
+        if not self._led or plan.capabilities.in_process:
+            return
+        try:
+            place = await Store.open(plan, self._source.budget)
+            place.gate.bypass()
+            try:
+                await leftovers.seal(place, self._led, self._source.plan.common.move_rate)
+            finally:
+                await place.close()
+        except StateError as error:
+            log.debug("store %s: what its move left is not sealed: %s", quote(plan.name), error)
 
     async def _take_part(self, source: Store, arrive: Callable[[Store], None]) -> None:
         opened = await Store.open(self._plan, source.budget)
@@ -206,6 +224,7 @@ class Relocation:
 
         async def lead(_: int) -> None:
             await source.lease.read_now()  # it says how the source's ETags end
+            self._led = move
             ended = await Mover(source, target, move).run()
             self._snapshot = ended if move.snapshot else None
 

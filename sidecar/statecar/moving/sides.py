@@ -89,6 +89,11 @@ def spaces_of(move: Move) -> tuple[Space, ...]:
     return (PLAIN, ACTORS) if move.copies_actors else (PLAIN,)
 
 
+def claims_of(move: Move) -> dict[str, Space]:
+    """As in `Arrival.claimed`."""
+    return {move.actors_of if space.actors else "": space for space in spaces_of(move)}
+
+
 def compared_spaces_of(move: Move) -> tuple[Space, ...]:
     """A snapshot has no locks or receipts."""
     return spaces_of(move) if move.snapshot else (*spaces_of(move), OWN)

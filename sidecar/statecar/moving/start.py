@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from statecar.errors import Misconfigured, StateError
 from statecar.moving.copier import Fence, fence_key
-from statecar.moving.sides import Blocked, spaces_of
+from statecar.moving.sides import Blocked, claims_of
 from statecar.state import survey
 from statecar.state.election import Deposed, Seat
 from statecar.state.key_changes import accept_keys
@@ -74,7 +74,7 @@ async def claim_the_keys(source: Store, target: Store, move: Move) -> None:
             raise Deposed("another sidecar has begun the copy")
         if occupied:
             return record if claimed else replace(record, arrival=None)
-        return replace(record, arrival=replace(arrival, claimed=tuple(sorted({*claimed, *_claims_of(move)}))))
+        return replace(record, arrival=replace(arrival, claimed=tuple(sorted({*claimed, *claims_of(move)}))))
 
     claimed = reserved(await target.record.read()).claimed
     occupied = await _space_with_other_data(target, move, claimed)
@@ -154,10 +154,6 @@ def seat_key(source: Store) -> SharedKey[Seat]:
     return source.shared_key(source.plan.prefix, "mover", Seat())
 
 
-def _claims_of(move: Move) -> dict[str, Space]:
-    return {move.actors_of if space.actors else "": space for space in spaces_of(move)}
-
-
 def _claimed(record: KeyspaceRecord, move: Move) -> tuple[str, ...]:
     """Which keys of the target may be replaced: those of an earlier try, or that this data left behind."""
     if record.arrival and not record.arrival.complete:
@@ -167,12 +163,12 @@ def _claimed(record: KeyspaceRecord, move: Move) -> tuple[str, ...]:
     if left := record.move:
         if not left.moved or left.lineage != move.lineage:
             raise Blocked("the target is the source of another move: choose another place")
-        return tuple(_claims_of(left))
+        return tuple(claims_of(left))
     return ()
 
 
 async def _space_with_other_data(target: Store, move: Move, claimed: tuple[str, ...]) -> Space | None:
-    for claim, space in _claims_of(move).items():
+    for claim, space in claims_of(move).items():
         if claim not in claimed and await survey.has_keys(target, space):
             return space
     return None

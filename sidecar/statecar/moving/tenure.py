@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from statecar.errors import Unavailable
 from statecar.moving.copier import Copier
+from statecar.moving.leftovers import check_seal
 from statecar.moving.sides import Side, copied_spaces_of
 from statecar.state.election import Deposed
 from statecar.state.lease import LEASE_SECONDS
@@ -45,6 +46,9 @@ class Tenure:
         await change_move(self.source.store, take, strong=True)
         self.outlast_leases()
         await self.save()
+        await check_seal(
+            self.target.store, self.copier.fence, self.move, self.source.store.plan.common.move_rate
+        )
         await self.copier.take_fence(self.move.id, self._id)
 
     async def save(self, change: Callable[[Move], Move] = lambda move: move, *, strong: bool = False) -> None:

@@ -113,7 +113,10 @@ async def test_the_source_keeps_its_data_and_stops_a_sidecar_that_knows_no_targe
             await call
     assert stale.report.problem.reason == "DataMoved"
     assert shared_redis.client.hget(f"{app}||a", "data") == b"1"
-    left = {f"{app}||a".encode(), f"{app}||||statecar-keyspace".encode()}
+    left = {
+        f"{app}||a".encode(),
+        *(f"{app}||||statecar-{name}".encode() for name in ("keyspace", "move-fence")),
+    }
     await is_true(lambda: set(shared_redis.client.keys(f"{app}||*")) == left)
 
     await one.serve(redis)  # too late to cancel
@@ -173,6 +176,32 @@ async def test_a_target_with_other_data_is_left_alone(pod, redis, sqlite):
     await one.reaches("Blocked", "already has keys of this app")
     await owner.save("more", b"1")
     assert await owner.value("theirs") == b"1"
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_what_another_program_wrote_in_a_place_that_was_left_is_not_replaced_unasked(
+    pod, redis, sqlite, shared_redis, app, is_cancelled
+):
+    one = await pod(sqlite if is_cancelled else redis)
+    await one.save("a", b"1")
+    if is_cancelled:
+        await one.serve(sqlite, redis, **HELD)
+        await one.reaches("Ready")
+    else:
+        await one.serve(redis, sqlite)
+        await one.reaches("Moved")
+    await one.serve(sqlite)
+    await is_true(
+        lambda: b'"seal":{""' in (shared_redis.client.hget(f"{app}||||statecar-move-fence", "data") or b"")
+    )
+    shared_redis.client.hset(f"{app}||a", "data", "2")
+
+    await one.serve(sqlite, redis)
+    await one.reaches("Blocked", "has changed since this app left it")
+    assert shared_redis.client.hget(f"{app}||a", "data") == b"2"
+    await one.serve(sqlite, redis | {"allowDeleteByPrefix": "true"})
+    await one.reaches("Moved")
+    assert await one.value("a") == b"1"
 
 
 async def test_the_same_place_under_another_address_is_blocked(pod, redis):
