@@ -87,6 +87,15 @@ class TestConformance(StoreConformance):
         return replace(harness, request_metadata=ONE_PARTITION)
 
 
+async def test_a_receipt_goes_into_its_keys_own_partition(emulated):
+    async with open_client(emulated, "receipts") as client:
+        change = Change("k", b"1", metadata={"idempotencyKey": "a"})
+        first = await client.service.write(STORE, [change])
+        await client.save("k", b"2", etag=first[0])
+        assert await client.service.write(STORE, [change]) == first
+        assert await client.value("k") == b"2"
+
+
 def refusal(status, detail=None, message="as documented"):
     headers = {"Content-Type": "application/json"} | ({"x-ms-substatus": str(detail)} if detail else {})
     return Reply(status, json.dumps({"code": str(status), "message": message}), headers)
