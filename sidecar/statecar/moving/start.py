@@ -51,7 +51,7 @@ async def begin(source: Store, target: Store, name: str, *, snapshot: bool) -> N
         if (record.arrival, record.move) != (checked.arrival, checked.move):
             raise Deposed("the target has changed since it was checked")
         after = before.id if before else ""
-        return replace(record, arrival=Arrival(move.id, move.lineage, (), claimed, after))
+        return replace(record, arrival=Arrival(move.id, move.lineage, (), claimed, after, name))
 
     await accept_keys(target)
     arrival = (await target.record.update(reserve, strong=True)).arrival

@@ -94,20 +94,26 @@ class Indexer:
 
     async def _withdraw_undeclared(self) -> None:
         """Generations cannot be compared, so an index stays for as long as any sidecar answers for it."""
-        if not self._doubts():
+        await self._withdraw(self._holder, self._declared)
+        arrival, plan = self._store.gate.arrival, self._store.plan
+        if arrival and arrival.complete and arrival.component != plan.name:  # it is deleted after a move
+            await self._withdraw(f"{plan.app_id}/{arrival.component}", ())
+
+    async def _withdraw(self, holder: str, declared: tuple[str, ...]) -> None:
+        if not self._doubts(holder, declared):
             return
-        await self._indexes.update(lambda entries: with_doubts(entries, self._holder, self._declared))
-        doubts = self._doubts()
+        await self._indexes.update(lambda entries: with_doubts(entries, holder, declared))
+        doubts = self._doubts(holder, declared)
         await asyncio.sleep(DOUBT_SECONDS)
-        await self._indexes.update(lambda entries: without_doubted(entries, self._holder, doubts))
-        if self._doubts():
+        await self._indexes.update(lambda entries: without_doubted(entries, holder, doubts))
+        if self._doubts(holder, declared):
             await asyncio.sleep(2 * DOUBT_SECONDS)
 
-    def _doubts(self) -> dict[str, str]:
+    def _doubts(self, holder: str, declared: tuple[str, ...]) -> dict[str, str]:
         return {
-            name: entry.holders[self._holder]
+            name: entry.holders[holder]
             for name, entry in self._indexes.entries.items()
-            if self._holder in entry.holders and name not in self._declared
+            if holder in entry.holders and name not in declared
         }
 
     async def _stand_for_election(self) -> None:

@@ -94,6 +94,8 @@ class Arrival(_Part, frozen=True):
     """The keys here that the move may replace: "" for the plain ones, and an app's id for its actors'."""
     after: str = ""
     """The id of the arrival at the source, if the data had been moved there."""
+    component: str = ""
+    """The name under which this place was described as the target."""
     revoked: str = ""
     """A move that has switched, and must be undone as this place then lost writes."""
     complete: bool = False

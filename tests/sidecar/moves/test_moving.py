@@ -15,6 +15,7 @@ from statecar.service.keyspace.listing import list_keys
 from statecar.service.keyspace.scope import Scope
 from statecar.service.keyspace.watch import Watches
 from statecar.service.query.search import search
+from statecar.state import indexer
 from statecar.state.changes import Change
 from statecar.state.keys import OUTBOX, PLAIN
 from statecar.state.reads import PLAIN_READ
@@ -375,13 +376,17 @@ async def test_outbox_markers_move_with_their_transactions(pod, redis, sqlite):
     assert [record.value for record in await one.store.get_many(markers, PLAIN_READ, OUTBOX)] == [b"0", b"0"]
 
 
-async def test_the_cutover_waits_for_the_targets_indexes(pod, redis, sqlite):
+async def test_the_cutover_waits_for_the_targets_indexes(pod, redis, sqlite, app, monkeypatch):
+    monkeypatch.setattr(indexer, "DOUBT_SECONDS", 0.2)
     one = await pod(redis, sqlite, indexes="total")
     await one.save("a", b'{"total":1}')
     await one.reaches("Blocked", 'lacks the index "total"')
     await one.serve(redis, sqlite | {"indexes": "total"}, indexes="total")
     await one.reaches("Moved")
     assert len(one.store.indexes.ready) == 1
+
+    await one.serve(sqlite, indexes="total")  # the target's Component must not keep the index for ever
+    await is_true(lambda: list(one.store.indexes.entries["total"].holders) == [f"{app}/{STORE}"])
 
 
 async def test_apps_that_share_a_prefix_move_together_with_the_actors_of_one(pod, redis, sqlite, app):
