@@ -12,6 +12,7 @@ from statecar.moving.sides import Side, by_space, cannot_move, space_of, split
 from statecar.state.changes import Change
 from statecar.state.election import Deposed
 from statecar.state.keys import OUTBOX, Space
+from statecar.state.lease import LEASE_SECONDS
 from statecar.state.move_journal import Name
 from statecar.state.plan import MAX_TTL
 from statecar.state.reads import Result
@@ -50,6 +51,7 @@ class Copier:
         self._spaces = spaces
         self._key = fence_key(target.store)
         self._etag: str | None = None
+        self._checked_at = 0.0
 
     @property
     def keeps_etags(self) -> bool:
@@ -156,6 +158,9 @@ class Copier:
             return
         write.etag, write.create_only = current.etag if current else None, not current
         write.guard_only = True
+        # No ETag stops a late create. A successor waits out a lease before it writes.
+        while not current and time.monotonic() > self._checked_at + LEASE_SECONDS:
+            await self._check_fence()
         try:
             await self._store.run(lambda store: store.write(write), writes=True)
         except Conflict:
@@ -164,10 +169,11 @@ class Copier:
             raise cannot_move(name, error) from None
 
     async def _check_fence(self) -> None:
+        asked = time.monotonic()
         found, etag = await self._key.read_with_etag()
         if found != self.fence:
             raise Deposed("the target's fence has changed")
-        self._etag = etag
+        self._etag, self._checked_at = etag, asked
 
     def _prepare(self, name: Name, found: Result) -> Write:
         if isinstance(found, StateError):

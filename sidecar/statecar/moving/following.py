@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from statecar.moving.tenure import Tenure
 from statecar.state.lease import LEASE_SECONDS
+from statecar.state.move_gate import WRITERS_SHARE
 from statecar.state.move_journal import Head, Name, erase, head_key, page_key
 from statecar.state.move_record import Move
 
@@ -77,7 +78,7 @@ class Follower:
         try:
             await self._tenure.save(mark, strong=True)
         finally:
-            self._tenure.outlast_leases()
+            self._tenure.outlast_leases(WRITERS_SHARE)
 
     async def _advance(self, writer: str, next_page: int) -> None:
         def advance(move: Move) -> Move:

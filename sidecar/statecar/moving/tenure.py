@@ -71,9 +71,9 @@ class Tenure:
         if self.checkpoint.stage != "count":
             self.checkpoint = Checkpoint("prune", total=self.checkpoint.total)
 
-    def outlast_leases(self) -> None:
+    def outlast_leases(self, share: float = 1.0) -> None:
         """Call it after a change to a record that all sidecars must follow."""
-        self._leases_end = monotonic() + LEASE_SECONDS
+        self._leases_end = max(self._leases_end, monotonic() + share * LEASE_SECONDS)
 
     @property
     def leases_have_ended(self) -> bool:

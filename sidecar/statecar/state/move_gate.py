@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 HOLD_SECONDS = 1.5
 HEARTBEAT_SECONDS = 0.5
+WRITERS_SHARE = 2 / 3
+"""Of a lease, for which a writer trusts a reading. The mover takes the rest to find that it is silent."""
 _POLL_SECONDS = 0.1
 _POLL_SECONDS_IN_HOLD = 0.02
 _PATIENCE_SECONDS = 10.0
@@ -145,7 +147,7 @@ class Gate(Generic[S]):
             except (StateError, TimeoutError):
                 # With no move in sight reads go on, and spend a small share of their time on asking.
                 self._unchecked_until = asked + 10 * (monotonic() - asked)
-        elif not self._is_writer() or monotonic() > lease.expires:
+        elif not self._is_writer() or self._is_out_of_date():
             self.check()
             await lease.read_now()
         self.check()
@@ -177,7 +179,7 @@ class Gate(Generic[S]):
                 await journal.wait_until_listed(uses)
                 if any(write.strong for write in writes) and not all(use.has_quorum for use in uses):
                     await self._confirm_listing(uses)
-                while not self._is_writer() or monotonic() > self._store.lease.expires:
+                while not self._is_writer() or self._is_out_of_date():
                     self.check()
                     if self._journal is not journal:
                         raise Shut("the move has ended")
@@ -206,7 +208,9 @@ class Gate(Generic[S]):
         """Returns once a write that the store took is sure to be in any copy. `arrival` is from before it."""
         try:
             while True:
-                if monotonic() > self._store.lease.expires:
+                if self._journal and self._is_out_of_date():
+                    await self._store.lease.read_now()
+                elif monotonic() > self._store.lease.expires:
                     await self._store.lease.renew()
                 if self._is_bypassed:
                     return None
@@ -246,6 +250,9 @@ class Gate(Generic[S]):
     def _is_writer(self) -> bool:
         writer = self.move and self._journal and self.move.writers.get(self._journal.id)
         return bool(writer and not writer.absent)
+
+    def _is_out_of_date(self) -> bool:
+        return monotonic() > self._store.lease.expires - (1 - WRITERS_SHARE) * LEASE_SECONDS
 
     def _follow_with_journal(self, move: Move | None) -> None:
         if (journal := self._journal) and not (move and move.id == journal.move_id):

@@ -96,10 +96,7 @@ async def test_a_transaction_that_lands_during_the_last_copy_is_whole(pod, redis
     frozen.thawed.set()
 
 
-@pytest.mark.parametrize("has_transactions", [True, False])
-async def test_a_frozen_movers_write_cannot_land_after_the_switch(
-    pod, redis, sqlite, app, monkeypatch, has_transactions
-):
+def take_transactions_from_sqlite(monkeypatch):
     find = catalog.find
 
     def without_transactions(store_type, version):
@@ -107,8 +104,46 @@ async def test_a_frozen_movers_write_cannot_land_after_the_switch(
         capabilities = dataclasses.replace(spec.capabilities, transactions=False)
         return dataclasses.replace(spec, capabilities=capabilities) if spec.title == "SQLite" else spec
 
+    monkeypatch.setattr(catalog, "find", without_transactions)
+
+
+async def test_a_mover_that_wakes_with_an_old_value_does_not_create_the_key(pod, redis, sqlite, monkeypatch):
+    take_transactions_from_sqlite(monkeypatch)
+    stopped, thawed, swap, late = asyncio.Event(), asyncio.Event(), Copier._swap, []
+
+    async def stop_once(self, *arguments):
+        if not stopped.is_set():
+            late.append(lambda: swap(self, *arguments))
+            stopped.set()
+            await thawed.wait()
+        await swap(self, *arguments)
+
+    monkeypatch.setattr(Copier, "_swap", stop_once)
+    old = await pod(redis)
+    await old.save("a", b"1")
+    await old.serve(redis, sqlite)
+    await stopped.wait()
+    asleep = Freeze(old.driver)
+    asleep.began.set()
+
+    new = await pod(redis, sqlite)
+    await new.reaches("Moved")
+    await new.delete("a")
+    try:
+        with pytest.raises(Unavailable, match="fence"):
+            await late[0]()
+    finally:
+        thawed.set()
+        asleep.thawed.set()
+    assert await new.value("a") is None
+
+
+@pytest.mark.parametrize("has_transactions", [True, False])
+async def test_a_frozen_movers_write_cannot_land_after_the_switch(
+    pod, redis, sqlite, app, monkeypatch, has_transactions
+):
     if not has_transactions:
-        monkeypatch.setattr(catalog, "find", without_transactions)
+        take_transactions_from_sqlite(monkeypatch)
     drivers, take_fence = [], Copier.take_fence
 
     async def note_the_driver(self, *arguments):
