@@ -60,8 +60,9 @@ async def check_for_moves(old: Plan | None, new: Store, *, is_first: bool) -> No
     record = await new.record.read()
     if is_elsewhere and record.arrival and not record.arrival.complete:
         raise unfinished_arrival()
-    if record.move and record.move.moved and record.move.status.target != new.plan.common.move_to:
-        raise moved_away(record.move)
+    move = record.move
+    if move and move.moved and (is_elsewhere or move.status.target != new.plan.common.move_to):
+        raise moved_away(move)
 
 
 def _moves(space: Space, old: Plan | None, new: Plan) -> bool:

@@ -195,6 +195,9 @@ class Loader:
                 raise
 
     def _may_leave_data(self, plan: Plan) -> bool:
+        name, arrival = self._slot.name, self._slot.serving.gate.arrival if self._slot.serving else None
+        if name in self._owner.move_targets and arrival and arrival.component == name:
+            return False  # the data there is that of the Component which moves
         if not (self._slot.serving and self._slot.served):
             if not self.last_good or self.last_good.opens_the_same_store(self.wanted):
                 return False

@@ -63,7 +63,9 @@ def _with_target(definition: Definition, described: Mapping[str, Definition]) ->
     if not (target := described.get(target_name(definition))):
         return definition
     target = msgspec.structs.replace(target, generation=0, revision=0)
-    return _WithTarget(**msgspec.structs.asdict(definition) | {"target": target})
+    fields = msgspec.structs.asdict(definition)
+    fields["target"] = target
+    return _WithTarget(**fields)
 
 
 def with_target_of(served: Definition | None, last_good: Definition | None) -> Definition | None:

@@ -60,6 +60,18 @@ async def test_a_manifest_that_is_rolled_back_never_becomes_the_last_good(pod, r
     assert (new.report.problem.reason, new.report.serving_revision) == ("DataMoved", None)
 
 
+async def test_a_chain_may_reuse_the_targets_name_and_cannot_be_rolled_back(pod, redis, sqlite, tmp_path):
+    third = sqlite | {"connectionString": str(tmp_path / "third.db")}
+    one = await pod(redis, sqlite)
+    await one.reaches("Moved")
+    await one.save("a", b"1")
+    await one.serve(sqlite, third)
+    await one.reaches("Moved")
+    await one.serve(third)
+    await one.serve(redis, sqlite)
+    assert (one.report.problem.reason, await one.value("a")) == ("DataMoved", b"1")
+
+
 async def test_a_cancel_that_loses_the_race_with_the_switch_fails_no_call(pod, redis, sqlite, monkeypatch):
     switched, edited = asyncio.Event(), asyncio.Event()
     switch, complete = Cutover._switch, start.complete
