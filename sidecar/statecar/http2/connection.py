@@ -36,6 +36,9 @@ _HTTP_1_REFUSAL = b"HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-len
 _HEADER_TOLERANCE = 4
 _LINGER_SECONDS = 0.5
 _REFILL_BYTES = frames.CONNECTION_WINDOW // 2
+_GO_BANDWIDTH_PROBE = bytes([2, 4, 16, 16, 9, 14, 7, 7])
+"""grpc-go sends this ping after every reply, unless its last one is still unanswered."""
+_PROBE_DELAY_SECONDS = 0.01
 
 
 @dataclass
@@ -62,7 +65,7 @@ class Connection(asyncio.Protocol):
         self._streams: dict[int, Stream] = {}
         self._header_reader = HeaderReader()
         self._unparsed = b""
-        self._has_preface = self._is_closing = False
+        self._has_preface = self._is_closing = self._owes_probe = False
         self._last_stream = 0
         self._received = 0
         """Since the connection's window was last refilled."""
@@ -251,7 +254,7 @@ class Connection(asyncio.Protocol):
         if kind == frames.WINDOW_UPDATE:
             self._on_window_update(number, int.from_bytes(payload) & LOW_31_BITS)
         elif kind == frames.PING and not flags & frames.ACK:
-            self._sender.outbox.append(frames.frame(frames.PING, 0, payload, frames.ACK))
+            self._on_ping(payload)
         elif kind == frames.SETTINGS:
             self._on_settings(flags, payload)
         elif kind == frames.PRIORITY:
@@ -260,6 +263,20 @@ class Connection(asyncio.Protocol):
             self._check_was_opened(number)
             if stream := self._streams.get(number):
                 stream.drop()
+
+    def _on_ping(self, payload: bytes) -> None:
+        if payload == _GO_BANDWIDTH_PROBE and not self._owes_probe:
+            # Answered at once, it would add a round trip's work to each call, on both sides.
+            self._owes_probe = True
+            self._sender.loop.call_later(_PROBE_DELAY_SECONDS, self._answer_probe)
+        else:
+            self._sender.outbox.append(frames.frame(frames.PING, 0, payload, frames.ACK))
+
+    def _answer_probe(self) -> None:
+        self._owes_probe = False
+        if not self._is_closing:
+            self._sender.outbox.append(frames.frame(frames.PING, 0, _GO_BANDWIDTH_PROBE, frames.ACK))
+            self._sender.flush()
 
     def _on_window_update(self, number: int, size: int) -> None:
         if stream := self._streams.get(number):

@@ -122,6 +122,15 @@ def test_a_client_may_ping_as_often_as_it_likes(raw):
     assert raw.call("SaveState", framed(SAVE)).code == 0
 
 
+def test_each_bandwidth_probe_of_a_go_client_is_answered(raw):
+    for answers in (3, 6):
+        for _ in range(3):
+            raw.h2.ping(bytes([2, 4, 16, 16, 9, 14, 7, 7]))
+        while raw.pongs < answers:
+            raw.exchange()
+    assert (raw.call("SaveState", framed(SAVE)).code, raw.pongs) == (0, 6)
+
+
 def valid_requests():
     item = {"key": "fuzz", "value": b'{"a":[1]}', "metadata": {"ttlInSeconds": "9"}}
     checked = item | {"etag": {"value": "1"}, "options": {"concurrency": 1, "consistency": 2}}
