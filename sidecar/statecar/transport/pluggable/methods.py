@@ -81,8 +81,10 @@ async def get(daprd: Daprd, request: pb.GetRequest, headers: Headers) -> pb.GetR
         if space is OUTBOX:
             await asyncio.sleep(_MISSING_MARKER_PAUSE)
         return None
-    metadata = record_metadata(record) if record.expires_at else None
-    reply = pb.GetResponse(data=component.for_daprd(record.value, space), metadata=metadata)
+    reply = pb.GetResponse()  # its keyword arguments are slower
+    reply.data = component.for_daprd(record.value, space)
+    if record.expires_at:
+        reply.metadata.update(record_metadata(record))
     if record.etag:
         reply.etag.value = record.etag
     return reply

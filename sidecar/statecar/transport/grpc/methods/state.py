@@ -50,8 +50,11 @@ async def get_state(
     options = read_options(request.consistency, request.metadata, headers)
     if not (record := await sidecar.service.get(request.store_name, request.key, options)):
         return None
-    metadata = record_metadata(record) if record.expires_at else None
-    return pb.GetStateResponse(data=record.value, etag=record.etag, metadata=metadata)
+    reply = pb.GetStateResponse()  # its keyword arguments are slower
+    reply.data, reply.etag = record.value, record.etag or ""
+    if record.expires_at:
+        reply.metadata.update(record_metadata(record))
+    return reply
 
 
 @service.add("GetBulkState", pb.GetBulkStateRequest, "ERR_STATE_BULK_GET")
@@ -65,11 +68,12 @@ async def get_bulk_state(sidecar: Sidecar, request: pb.GetBulkStateRequest, head
 
 @service.add("SaveState", pb.StateItemsRequest, "ERR_STATE_SAVE")
 async def save_state(sidecar: Sidecar, request: pb.StateItemsRequest, headers: Headers) -> None:
-    if len(items := request.states) > 1:
+    changes: Sequence[Change]
+    if len(items := request.states) == 1:
+        changes = (to_change(item := items[0], item.value, headers),)
+    else:
         check_item_count(len(items))
-    changes: Sequence[Change] = [
-        to_change(item, item.value, headers) for item in items[:]
-    ]  # a list is quicker
+        changes = [to_change(each, each.value, headers) for each in items[:]]  # a list is quicker
     if not _NOTABLE.isdisjoint(headers):
         changes = _with_retry(changes, headers)
     await sidecar.service.write(request.store_name, changes)
