@@ -4,20 +4,23 @@ import asyncio
 import contextlib
 import importlib
 import itertools
+import subprocess
 import sys
+import tempfile
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
 from tests.clients.conftest import TOKEN
-from tests.packaging.installation import UV
+from tests.packaging.installation import ROOT, UV
 from tests.support.install import run
 from tests.support.processes import free_port, wait_until
 from tests.support.proxy import FaultProxy
-from tests.support.sidecar import Sidecar, component
+from tests.support.sidecar import Sidecar, clean_environment, component
 
 ODD_KEYS = [
     ".",
@@ -127,6 +130,27 @@ def test_finding_the_sidecar(sc, sidecar, monkeypatch, key):
         works(token="wrong")
     with pytest.raises(ValueError, match="address"):
         works(endpoint="ftp://127.0.0.1")
+
+
+def test_a_socket_file_and_a_lock_component(sc, tmp_path, redis_server, key):
+    locks = component("locks", "lock.redis", redisHost=redis_server.address)
+    with tempfile.TemporaryDirectory() as short:  # a socket's path has little room
+        own = Sidecar(tmp_path, locks, flags=["--unix-domain-socket", short])
+        own.process = subprocess.Popen(own.command, cwd=own.folder, env=clean_environment())
+        with contextlib.ExitStack() as stack:
+            stack.push(own)
+            path = wait_until(lambda: next(Path(short).glob("*http*"), None))
+            store = stack.enter_context(sc.Store("locks", endpoint=f"unix://{path}"))
+            with store.lock(key) as lock:
+                assert redis_server.client.get(f"lock||app||{key}") == lock.owner.encode()
+                assert lock.fencing_token
+
+
+def test_the_example_in_the_docs(sc, sidecar):
+    text = (ROOT / "docs/clients.md").read_text()
+    exec(text.split("```python")[1].split("```")[0].replace("statestore", "ordered"))
+    with sc.Store("ordered") as store:
+        assert [store.get(key).value for key in ("cart", "stock", "report")] == [["tea"], 9, ["o1"]]
 
 
 def test_etags(sc, store, key):

@@ -7,8 +7,8 @@ import uuid
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from statecar_client._errors import LockBusy, LockLost, StatecarError
-from statecar_client._link import Link
+from statecar_client._errors import LockBusy, LockLost, StatecarError, Unavailable
+from statecar_client._link import Link, pauses
 
 log = logging.getLogger("statecar_client")
 
@@ -46,11 +46,8 @@ class Holder:
         self._link, self._store, self._ttl, self._on_lost = link, store, ttl, on_lost
 
     async def take(self, wait: float) -> None:
-        give_up = time.monotonic() + wait
         try:
-            while not await self._try_to_take(max(0, min(give_up - time.monotonic(), _LONGEST_WAIT))):
-                if time.monotonic() >= give_up:
-                    raise LockBusy(f"another owner holds the lock {self.lock.resource!r}")
+            await self._wait_for_it(time.monotonic() + wait)
         except BaseException as error:
             if not isinstance(error, StatecarError) or error.may_have_written or self.lock.fencing_token:
                 await self.release()  # it may have been granted
@@ -86,6 +83,18 @@ class Holder:
 
     def loss(self) -> LockLost:
         return LockLost(f"the lock {self.lock.resource!r} was lost before its block ended")
+
+    async def _wait_for_it(self, give_up: float) -> None:
+        for pause in pauses():
+            try:
+                if await self._try_to_take(max(0, min(give_up - time.monotonic(), _LONGEST_WAIT))):
+                    return
+                if time.monotonic() >= give_up:
+                    raise LockBusy(f"another owner holds the lock {self.lock.resource!r}")
+            except Unavailable:
+                if self.lock.fencing_token or time.monotonic() >= give_up:
+                    raise
+                await self._link.sleep(pause)
 
     async def _try_to_take(self, wait: float) -> bool:
         asked = time.monotonic()

@@ -1,6 +1,6 @@
 /** Taking, keeping and releasing a lock. */
-import { LockBusy, LockLost, StatecarError } from "./errors.js";
-import { type Link, now, type Parameters, sleep } from "./link.js";
+import { LockBusy, LockLost, StatecarError, Unavailable } from "./errors.js";
+import { type Link, now, type Parameters, pauseAfter, sleep } from "./link.js";
 
 /** Give it to a write as `lock`, and the write lands only while the lock is held. */
 export interface Lock {
@@ -60,14 +60,17 @@ export class Holder implements Lock {
 
   async #take(wait: number): Promise<void> {
     const giveUp = now() + wait;
-    try {
-      while (!(await this.#tryToTake(Math.max(0, Math.min(giveUp - now(), LONGEST_WAIT))))) {
-        if (now() >= giveUp) throw new LockBusy(`another owner holds the lock ${JSON.stringify(this.resource)}`);
+    for (let failures = 0; ; ) {
+      try {
+        if (await this.#tryToTake(Math.max(0, Math.min(giveUp - now(), LONGEST_WAIT)))) return;
+      } catch (error) {
+        const mayBeGranted = this.fencingToken || (error instanceof StatecarError && error.mayHaveWritten);
+        if (mayBeGranted) await this.#release();
+        if (mayBeGranted || !(error instanceof Unavailable) || now() >= giveUp) throw error;
+        await sleep(pauseAfter(failures++));
+        continue;
       }
-    } catch (error) {
-      // It may have been granted.
-      if (this.fencingToken || (error instanceof StatecarError && error.mayHaveWritten)) await this.#release();
-      throw error;
+      if (now() >= giveUp) throw new LockBusy(`another owner holds the lock ${JSON.stringify(this.resource)}`);
     }
   }
 

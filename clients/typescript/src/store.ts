@@ -122,6 +122,7 @@ export class Store {
 
   /** Returns the new number. `N` is for a counter that can outgrow `number`. */
   async increment<N = number>(key: string, options: IncrementOptions & Guards = {}): Promise<N> {
+    if (typeof options !== "object") throw new TypeError("give the amount as { by }");
     const { lock, idempotencyKey, ...own } = options;
     const body = requestOf({ op: "increment", key, ...own });
     return content(await this.#write({ method: "POST", path: this.#own("/increment"), body }, options)).value;

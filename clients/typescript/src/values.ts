@@ -78,6 +78,6 @@ export function valueInItem(item: Item, field: "data" | "value"): any {
 }
 
 export function entryIn<T>(item: Item): Entry<T> {
-  if (item.error) throw new StoreFailure(`key ${JSON.stringify(item.key)}: ${item.error}`);
+  if (item.error) throw new StoreFailure(`key ${JSON.stringify(item.key)}: ${item.error}`, "VALUE_UNREADABLE");
   return { key: item.key, value: valueInItem(item, "data"), etag: item.etag };
 }

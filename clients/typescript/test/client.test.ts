@@ -107,6 +107,8 @@ test("input that would lose data is refused", async () => {
   }
   await assert.rejects(store.increment(key, { idempotencyKey: " " }), TypeError);
   // @ts-expect-error
+  await assert.rejects(store.increment(key, 5), /by/);
+  // @ts-expect-error
   await assert.rejects(store.save(key, 1, { eTag: "1" }), /eTag/);
   assert.equal(await store.get(key), undefined);
 });
