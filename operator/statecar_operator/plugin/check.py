@@ -9,6 +9,7 @@ from typing import Literal
 
 import msgspec
 
+from statecar.stores.catalog import LOCK_TYPE
 from statecar_operator.injection.containers import daprd_in
 from statecar_operator.injection.pod import injected_app_id, opted_in
 from statecar_operator.kube.client import ApiError, path
@@ -226,8 +227,9 @@ class _Walk:
             if component.ready == "False":
                 # Beside Dapr, a Component that no app reaches through Statecar may be right for Dapr.
                 daprs = self._config.beside_dapr and not self._is_used(component)
+                only_locks = component.type.lower() == LOCK_TYPE  # the apps' state works all the same
                 yield (
-                    "warning" if daprs else "failed",
+                    "warning" if daprs or only_locks else "failed",
                     f"{name} is not Ready: {component.reason}",
                     component.message,
                 )

@@ -79,8 +79,6 @@ def make_plan(definition: Definition, identity: Identity) -> Plan:
         ),
     )
     _check_indexes(plan)
-    if spec.holds_only_locks and common != CommonSettings(key_prefix=common.key_prefix):
-        raise Misconfigured(f"{spec.types[0]} holds no state: it takes only connection fields and keyPrefix")
     return plan
 
 

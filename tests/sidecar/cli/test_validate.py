@@ -277,3 +277,14 @@ def test_it_points_at_signs_of_what_manifests_cannot_show(validate, tmp_path):
     secret_stores = [component(name, "secretstores.local.env") for name in ("used", "other")]
     actors, secrets = (each["message"] for each in way_in(validate, tmp_path, store, *secret_stores)["hints"])
     assert ("may host actors" in actors, secrets.startswith('Component "other"')) == (True, True)
+
+
+def test_a_lock_component_that_cannot_load_is_only_a_warning(validate, tmp_path):
+    lock = component("l", "lock.redis", redisHost="a:1", redisDB="x", moveTo="gone", top={"scope": ["a"]})
+    write_manifests(tmp_path / "a.yaml", memory("s"), lock, lock)
+    code, out = validate("a.yaml")
+    assert code == 0
+    assert 'warning: Component "l": its lock calls will fail: metadata redisDB' in out
+    assert '"moveTo" has no effect' in out
+    code, out = validate("--beside-dapr", "a.yaml")
+    assert (code, "0 found" in out) == (0, True)

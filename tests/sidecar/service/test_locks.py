@@ -166,3 +166,18 @@ def test_a_configuration_can_deny_the_lock_api(start_sidecar, tmp_path):
     assert reason(lock(sidecar, "s", "r", "ann")) == (404, "API_DENIED")
     assert sidecar.http.post("/statecar/v1/s/renew", json={}).status_code == 404
     assert unlock(sidecar, "s", "r", "ann") == 1
+
+
+def test_a_lock_component_copied_from_a_state_component_takes_nothing_from_it(
+    start_sidecar, shared_redis, key
+):
+    copied = {"actorStateStore": "true", "ttlInSeconds": "5"}
+    sidecar = start_sidecar(
+        component("s", "state.in-memory", **copied),
+        component("l", "lock.redis", redisHost=shared_redis.address, primaryEncryptionKey="x", **copied),
+        component("broken", "lock.redis", top={"scope": ["app"]}),
+    )
+    assert sidecar.http.get("/v1.0/actors/cart/1/state/k").status_code == 204
+    assert lock(sidecar, "l", key, "ann").json()["success"]
+    assert shared_redis.client.get(f"lock||app||{key}") == b"ann"
+    assert sidecar.http.get("/v1.0/healthz").status_code == 204

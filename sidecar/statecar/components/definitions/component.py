@@ -1,6 +1,7 @@
 """From a Component manifest to a definition: the same rules in a folder and in the operator."""
 
 import contextlib
+import dataclasses
 import json
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -10,6 +11,7 @@ import msgspec
 from statecar import text
 from statecar.components.definitions.model import Definition, Problem, SecretSource
 from statecar.errors import Misconfigured
+from statecar.state.plan import CommonSettings
 from statecar.stores import catalog
 from statecar.text import quote
 
@@ -20,6 +22,11 @@ _NOT_FETCHED = "a secret store, which this sidecar is too old to read"
 """Stands in `env_names`. No variable with a space in its name may be read."""
 
 _LOCK_SUFFIX = " (lock)"
+
+ONLY_FOR_STATE = {
+    name.lower() for field in dataclasses.fields(CommonSettings) for name in field.metadata["setting"].names
+} - {"keyprefix"}
+"""A lock Component is often a copy of a state Component. Like Dapr, it skips this metadata."""
 
 # Any other category is taken for a mistyped `state`, so that a typo is a bad edit and not a deletion.
 _OTHER_CATEGORIES = frozenset(
@@ -147,7 +154,10 @@ def define(manifest: Mapping[str, Any], secrets: Secrets, *, generation: int, re
     secret_source: SecretSource | None = None
     keys: dict[str, str] = {}
     problem = None
-    for name, item in {item.name.strip().lower(): item for item in component.spec.metadata or ()}.items():
+    items = {item.name.strip().lower(): item for item in component.spec.metadata or ()}
+    if is_lock_component(manifest):
+        items = {name: item for name, item in items.items() if name not in ONLY_FOR_STATE}
+    for name, item in items.items():
         metadata[name] = _as_text(item.value)
         try:
             _refuse_a_bare_placeholder(item.value)
@@ -179,7 +189,7 @@ def define(manifest: Mapping[str, Any], secrets: Secrets, *, generation: int, re
         secret_names=secret_names,
         env_names=env_names,
         secret_source=secret_source and msgspec.structs.replace(secret_source, keys=keys),
-        encrypted_by_daprds_driver=base.type.lower() != STATECAR_TYPE
+        encrypted_by_daprds_driver=base.type.lower() not in (STATECAR_TYPE, catalog.LOCK_TYPE)
         and any(item.name == "primaryEncryptionKey" for item in component.spec.metadata or ()),
         init_timeout=_init_timeout(component.spec.init_timeout) or base.init_timeout,
         problem=problem,

@@ -112,7 +112,9 @@ def _is_ours(manifest: Located) -> bool:
 
 
 def _settle(manifest: dict[str, Any]) -> None:
-    fold_all(manifest, refuse_typos=is_state_component(manifest) or is_secret_store(manifest))
+    # A refusal would take the file's state Components with it, and a lock holds no data to protect.
+    holds_state = is_state_component(manifest) and not is_lock_component(manifest)
+    fold_all(manifest, refuse_typos=holds_state or is_secret_store(manifest))
     scopes = manifest.get("scopes")
     is_a_list = isinstance(scopes, list) and all(isinstance(scope, str) for scope in scopes)
     if not is_a_list and scopes not in (None, ""):

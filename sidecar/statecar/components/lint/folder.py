@@ -97,6 +97,20 @@ def check_together(
     resources: Sequence[Resource], nearby: Sequence[Resource], destination: Destination
 ) -> Iterator[tuple[Resource, Finding]]:
     """`nearby` are not checked, but may hold the secret stores and policies that `resources` name."""
+    for resource, finding in _findings(resources, nearby, destination):
+        if not is_lock_component(resource.manifest):
+            yield resource, finding
+        elif destination.beside_dapr:  # daprd serves its own locks
+            continue
+        elif finding.severity == "error":  # the app's state works all the same
+            yield resource, Finding("warning", f"its lock calls will fail: {finding.message}", finding.part)
+        else:
+            yield resource, finding
+
+
+def _findings(
+    resources: Sequence[Resource], nearby: Sequence[Resource], destination: Destination
+) -> Iterator[tuple[Resource, Finding]]:
     known = [*nearby, *resources]
     secret_stores = list(filter(_is_secret_store, known))
     for resource in resources:

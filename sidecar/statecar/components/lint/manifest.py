@@ -9,11 +9,13 @@ from typing import Any, Literal
 
 from statecar import text
 from statecar.components.definitions.component import (
+    ONLY_FOR_STATE,
     STATECAR_TYPE,
     Secrets,
     component_type,
     define,
     is_for_statecar,
+    is_lock_component,
     is_secret_store,
     is_state_component,
 )
@@ -190,6 +192,8 @@ def _remarks(component: Manifest, definition: Definition) -> Iterator[Finding]:
         name, item = last[key]
         if count > 1:
             yield Finding("warning", f"metadata {quote(name)} is repeated, and only the last counts", item)
+        if key in ONLY_FOR_STATE and is_lock_component(component):
+            yield Finding("warning", f"a lock holds no state, so metadata {quote(name)} has no effect", item)
         was_read = key in definition.secret_names and key not in definition.env_names
         if was_read and not definition.problem and not definition.metadata[key].strip():
             yield Finding("warning", f"metadata {name}: its secret is empty, so it counts as not set", item)
