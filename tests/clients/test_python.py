@@ -392,6 +392,21 @@ async def test_the_async_store(sc, sidecar, proxy, store, key):
                 await told.wait()
 
 
+async def test_on_lost_may_be_a_coroutine_function(sc, sidecar, store, key):
+    async def on_lost():
+        await asyncio.sleep(0)
+        told.set()
+
+    told = asyncio.Event()
+    async with sc.AsyncStore("store") as calls:
+        with pytest.raises(sc.LockLost):  # noqa: PT012
+            async with calls.lock(key, ttl=3, on_lost=on_lost) as lock:
+                take_away(sidecar, lock)
+                await asyncio.wait_for(told.wait(), 60)
+    with pytest.raises(TypeError, match="AsyncStore"), store.lock(key, on_lost=on_lost):
+        pass
+
+
 async def test_a_cancelled_holder_releases(sc, key):
     async def hold():
         async with store.lock(key):

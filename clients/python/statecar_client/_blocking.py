@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from typing import Concatenate, ParamSpec, Self, TypeVar, Unpack
@@ -83,6 +84,8 @@ class Store:
         self, resource: str, *, ttl: int = 30, wait: float = 30, on_lost: Callable[[], object] | None = None
     ) -> Iterator[Lock]:
         """Holds the lock for the block, and renews it from a thread. Raises `LockLost` if it did not last."""
+        if inspect.iscoroutinefunction(on_lost):
+            raise TypeError("on_lost is called from a thread: give a plain function, or use AsyncStore")
         stop = threading.Event()
 
         async def stops_within(seconds: float) -> bool:

@@ -1,5 +1,6 @@
 """Taking, keeping and releasing a lock."""
 
+import inspect
 import logging
 import math
 import time
@@ -66,8 +67,8 @@ class Holder:
                 pause = min(self._ttl / 10, 1, lock.held_until - time.monotonic())
                 continue
             lock.held_until = -math.inf
-            if self._on_lost:
-                self._on_lost()
+            if self._on_lost and inspect.isawaitable(telling := self._on_lost()):
+                await telling
             return
 
     async def release(self) -> bool:
