@@ -26,6 +26,7 @@ _NULL = Raw(b"null")
 _CONTAINER = msgspec.json.Decoder(list[Raw] | dict[str, Raw])
 _ANY_JSON = msgspec.json.Decoder(Raw)
 _INDEX = re.compile(r"0|[1-9][0-9]{0,9}")
+_MISTYPED_PATH = re.compile(r"\A(?:[/.\s]|\$\.)|[.\s]\Z|\.[.\s]|\s\.|\[[0-9]+\]")
 _POINTER = re.compile(r"(?:/(?:[^/~]|~[01])*+)*+")
 
 
@@ -89,8 +90,8 @@ def increment(
     )
     if low is not None and high is not None and low > high:
         raise BadRequest('"min" is above "max"')
-    if path.startswith(("/", "$.")):  # it would make a new field of that name
-        raise BadRequest('"path" has dots between its steps, as in "stock.free"')
+    if _MISTYPED_PATH.search(path):  # it would make a new field, and count there from 0
+        raise BadRequest('"path" has only dots between its steps, as in "stock.free" or "items.0.count"')
     if create_ttl is not None and not 0 < create_ttl <= MAX_TTL:
         raise BadRequest(f'"createTtlInSeconds" must be from 1 to {MAX_TTL}')
     # Adding 1.0 must not turn a counter into 2.0, which a typed client cannot read as an integer.
