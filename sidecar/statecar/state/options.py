@@ -70,6 +70,23 @@ def has_guard(metadata: Mapping[str, str]) -> bool:
     return any(value and name.lower() in _GUARD_NAMES for name, value in metadata.items())
 
 
+def check_same_guards(one: Mapping[str, str], other: Mapping[str, str]) -> None:
+    """Before two layers of metadata are merged: no lock or idempotency key may replace another."""
+    guards = {name.lower(): value.strip() for name, value in one.items() if name.lower() in _GUARD_NAMES}
+    for name, value in other.items() if guards else ():
+        if (given := guards.get(name.lower())) and value.strip() not in ("", given):
+            raise BadRequest(
+                f"{text.quote(name)} is given twice, with different values: give it in one place"
+            )
+
+
+def overlaid(shared: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    """An operation's metadata beats its transaction's, but cannot take a guard away."""
+    check_same_guards(shared, own)
+    kept = {name: value for name, value in own.items() if value.strip() or name.lower() not in _GUARD_NAMES}
+    return {**shared, **kept}
+
+
 def misplaced(what: str, name: str, option: str) -> BadRequest:
     place = _PLACES.get(option, f"{option} in the request metadata, or metadata.{option} in the query string")
     return BadRequest(f"the {what} {text.quote(name)} would have no effect here: write {place}")

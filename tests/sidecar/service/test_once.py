@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from statecar.transport.grpc import messages_pb2 as pb
 from tests.sidecar.moving import Moving, opened
 from tests.support.api import BAD_INPUT, Item, refused
 from tests.support.behind_daprd import DaprdWithStatecar, statecar_component
@@ -80,7 +81,7 @@ def test_an_order_is_one_transaction_that_applies_once(shared_sidecar, key, stor
         ("increment", {"minimum": 0}, "minimum"),
         ("increment", {"min": 2, "max": 1}, '"min" is above'),
         ("increment", {"min": "0"}, "JSON number"),
-        ("increment", {"path": "/stock"}, "dots"),
+        *(("increment", {"path": path}, "dots") for path in ("/stock", "stock.", "a..b", " a", "items[0].n")),
         ("increment", {"createTtlInSeconds": 0}, "createTtlInSeconds"),
         ("patch", {}, "one of"),
         ("check", {}, "one of"),
@@ -151,6 +152,47 @@ def test_reencrypt_covers_receipts(start_sidecar, shared_redis, tmp_path, capfdb
     app.run("reencrypt", app.manifest(keys=["new"], readUnencrypted="true"))
     (receipt,) = app.redis.keys(f"{app.app}||*receipt*")
     assert b"etag" in opened(app.redis.hget(receipt, "data"), "new")
+
+
+@pytest.mark.parametrize("headers", [once('""'), {"X-Idempotency-Key": "a"}, {"Idempotency_Key": "a"}])
+def test_a_header_that_would_not_apply_is_refused(shared_sidecar, key, headers):
+    reply = shared_sidecar.http.post("/statecar/v1/memory/increment", json={"key": key}, headers=headers)
+    assert (reply.status_code, "Idempotency-Key" in reply.json()["message"]) == (400, True)
+
+
+def test_a_guard_of_the_request_never_replaces_an_items(shared_sidecar, key):
+    http, held = shared_sidecar.http, {"resourceId": key, "lockOwner": "ann", "expiryInSeconds": 600}
+    assert http.post("/v1.0-alpha1/lock/memory", json=held).json()["success"]
+    item = {"key": key, "value": 1, "metadata": {"lockResourceId": "lost", "lockOwner": "ann"}}
+    guard = {"lockResourceId": key, "lockOwner": "ann"}
+    in_url = {f"metadata.{name}": value for name, value in guard.items()}
+    upsert = {"operation": "upsert", "request": item | {"metadata": guard}}
+    keyed = [item | {"metadata": {"idempotencyKey": "own"}}]
+    for reply in (
+        http.post("/v1.0/state/memory", params=in_url, json=[item]),
+        http.post(
+            "/v1.0/state/memory/transaction", json={"metadata": item["metadata"], "operations": [upsert]}
+        ),
+        http.post("/v1.0/state/memory", headers=once("another"), json=keyed),
+    ):
+        assert (reply.status_code, "given twice" in reply.text) == (400, True)
+    assert http.get(f"/v1.0/state/memory/{key}").status_code == 204
+    assert http.post("/v1.0/state/memory", params=in_url, json=[upsert["request"]]).status_code == 204
+
+
+def test_an_operation_cannot_take_away_its_transactions_guard_on_grpc(shared_sidecar, key):
+    lost = {"lockResourceId": key, "lockOwner": "ann"}
+
+    def transact(own):
+        request = pb.ExecuteStateTransactionRequest(store_name="memory", metadata=lost)
+        request.operations.add(operation_type="upsert", request=pb.StateItem(key=key, metadata=own))
+        grpc.call("ExecuteStateTransaction", request)
+
+    with contextlib.closing(GrpcApi(shared_sidecar)) as grpc:
+        with refused(BAD_INPUT, mentioning="given twice"):
+            transact({"lockOwner": "bob"})
+        with refused((412, "FAILED_PRECONDITION"), "LOCK_NOT_HELD"):
+            transact(dict.fromkeys(lost, ""))
 
 
 @needs_daprd

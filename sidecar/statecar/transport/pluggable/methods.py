@@ -14,6 +14,7 @@ from statecar.service.query.search import search
 from statecar.state.changes import Change
 from statecar.state.keys import OUTBOX, PLAIN, Space, check_key
 from statecar.state.limits import check_item_count
+from statecar.state.options import overlaid
 from statecar.state.reads import ReadOptions, Record, Result
 from statecar.text import quote
 from statecar.transport.common.records import drained, record_metadata
@@ -149,7 +150,7 @@ async def transact(daprd: Daprd, request: pb.TransactionalStateRequest, headers:
     located = [_located_change(component, item, headers) for item in items]
     if shared := dict(request.metadata):
         for _, change in located:
-            change.metadata = {**shared, **change.metadata}
+            change.metadata = overlaid(shared, change.metadata) if change.metadata else shared
     await _transact(daprd, component, located)
 
 

@@ -11,7 +11,7 @@ from statecar.service.keyspace.scope import Scope
 from statecar.service.query.search import search
 from statecar.state.changes import Change
 from statecar.state.limits import check_item_count
-from statecar.state.options import RETRY, WRITE_OPTIONS, misplaced
+from statecar.state.options import RETRY, WRITE_OPTIONS, misplaced, overlaid
 from statecar.state.reads import PLAIN_READ, ReadOptions, Record, Result
 from statecar.state.retries import RetryPolicy, request_policy
 from statecar.text import quote
@@ -102,7 +102,7 @@ async def execute_transaction(
         changes.append(to_change(item, item.value if _is_upsert(each.operation_type) else None, headers))
     if shared := dict(request.metadata):
         for change in changes:
-            change.metadata = {**shared, **change.metadata}
+            change.metadata = overlaid(shared, change.metadata) if change.metadata else shared
     await sidecar.service.transact(request.store_name, changes, _retry(headers))
 
 

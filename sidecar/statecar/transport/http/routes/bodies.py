@@ -12,7 +12,7 @@ from msgspec import UNSET, Raw, UnsetType, inspect
 from statecar.errors import BadRequest, UnknownOperation
 from statecar.state.changes import Change
 from statecar.state.limits import check_item_count
-from statecar.state.options import READ_OPTIONS, WRITE_OPTIONS, misplaced, option_meant
+from statecar.state.options import READ_OPTIONS, WRITE_OPTIONS, check_same_guards, misplaced, option_meant
 from statecar.state.retries import request_policy
 from statecar.text import quote
 
@@ -127,8 +127,11 @@ def merge_metadata(written: Metadata | None, overriding: Mapping[str, str]) -> d
     merged = {
         name: value if isinstance(value, str) else str(value).lower()
         for name, value in (written or {}).items()
-        if value is not None and name not in overriding
+        if value is not None
     }
+    if overriding:
+        check_same_guards(merged, overriding)
+        merged = {name: value for name, value in merged.items() if name not in overriding}
     return merged | dict(overriding)
 
 

@@ -19,6 +19,7 @@ _NEVER_APPLIED = {
     b"content-range": "values are written whole; PATCH changes part of one",
     **dict.fromkeys((b"if", b"if-schedule-tag-match", b"if-not-match", b"if-nonematch"), _MISSPELLED),
     **dict.fromkeys((b"if_match", b"ifmatch", b"if_none_match", b"ifnonematch", b"if-matches"), _MISSPELLED),
+    **dict.fromkeys((b"x-idempotency-key", b"idempotency_key"), "write Idempotency-Key"),
 }
 # HTTP has a recipient skip the date when the request also has the ETag.
 _SUPERSEDED_BY = {b"if-modified-since": b"if-none-match", b"if-unmodified-since": b"if-match"}
@@ -57,7 +58,9 @@ def check_headers(headers: Mapping[bytes, bytes], applied: Collection[str], has_
 def take_idempotency_key(request: Request) -> None:
     """The header is the metadata `idempotencyKey`. Its standard has it in quotes; most clients do not."""
     key = utf8(request.headers.get(b"idempotency-key", b""), "Idempotency-Key").strip()
-    if key := key[1:-1] if key.startswith('"') and key.endswith('"') else key:
+    if key:
+        if not (key := key[1:-1].strip() if key.startswith('"') and key.endswith('"') else key):
+            raise BadRequest("Idempotency-Key is empty: give it a value, or leave it out")
         if metadata_value(request.metadata, "idempotencykey").strip() not in ("", key):
             raise BadRequest("Idempotency-Key and metadata.idempotencyKey differ: give one of them")
         request.metadata = {**request.metadata, "idempotencyKey": key}
