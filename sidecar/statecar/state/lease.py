@@ -45,6 +45,10 @@ class Lease:
         while await self._read_records() < asked:
             pass
 
+    def has_used(self, share: float) -> bool:
+        """Whether more than this share of the lease has passed."""
+        return monotonic() > self.expires - (1 - share) * LEASE_SECONDS
+
     def close(self) -> None:
         self._read_records.cancel()
 

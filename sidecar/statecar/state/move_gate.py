@@ -252,7 +252,7 @@ class Gate(Generic[S]):
         return bool(writer and not writer.absent)
 
     def _is_out_of_date(self) -> bool:
-        return monotonic() > self._store.lease.expires - (1 - WRITERS_SHARE) * LEASE_SECONDS
+        return self._store.lease.has_used(WRITERS_SHARE)
 
     def _follow_with_journal(self, move: Move | None) -> None:
         if (journal := self._journal) and not (move and move.id == journal.move_id):
