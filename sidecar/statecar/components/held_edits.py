@@ -5,7 +5,7 @@ import contextlib
 from statecar.errors import Misconfigured, Overloaded, StateError, Unavailable
 from statecar.moving import start
 from statecar.state import survey
-from statecar.state.keys import ACTORS, Space
+from statecar.state.keys import ACTORS, OWN, PLAIN, Space
 from statecar.state.move_gate import moved_away, unfinished_arrival
 from statecar.state.plan import Plan
 from statecar.state.store import Store
@@ -44,6 +44,15 @@ async def refuse_to_leave_data(old_plan: Plan | None, old: Store | None, new: St
         for space in old.spaces:
             if space in empty and await _has_keys(old, space, if_unknown=True):
                 raise DataLeftBehind("would leave behind what it has", is_certain=True)
+        # A store may hold nothing but locks, which the new place would grant a second time.
+        if (
+            PLAIN in empty
+            and await _has_keys(old, OWN, if_unknown=False)
+            and (held or not await _has_keys(new, OWN, if_unknown=False))
+        ):
+            raise DataLeftBehind(
+                "would leave behind its locks, fencing counters or receipts", is_certain=True
+            )
     except Unavailable:
         raise DataLeftBehind("the old place does not answer", is_certain=False) from None
 

@@ -16,6 +16,7 @@ from statecar.components.definitions.model import Assignment, Definition, Proble
 from statecar.components.registry import Registry
 from statecar.errors import Misconfigured
 from statecar.testing.harness import STORE, Client, eventually
+from statecar.testing.locks import Holder
 from tests.sidecar.editing import secret, secrets_from
 from tests.support.api import MISCONFIGURED, HttpApi, refused
 from tests.support.processes import free_port, wait_until
@@ -78,6 +79,15 @@ async def test_only_an_app_with_data_is_held(new_client, sqlite):
         await assign(client, sqlite(1, "a"))
     await clients[0].save("k", b"1")
     assert [await assign(client, sqlite(2, "b")) for client in clients] == [(1, "DataLeftBehind"), (2, None)]
+
+
+async def test_an_app_with_only_locks_is_held(new_client, sqlite):
+    client = new_client()
+    await assign(client, sqlite(1, "a"))
+    assert await Holder(client, "ann").take()
+    assert await assign(client, sqlite(2, "a", keyprefix="name")) == (1, "DataLeftBehind")
+    assert not await Holder(client, "bob").take()
+    assert await assign(client, sqlite(3, "a", keyprefix="name", leavedatabehind="true")) == (3, None)
 
 
 async def test_an_edit_to_a_place_that_has_the_data_loads(new_client, sqlite):
