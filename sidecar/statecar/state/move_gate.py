@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from time import monotonic
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -40,6 +40,7 @@ class Host(Source, Protocol):
     """A `Store`."""
 
     lease: Lease
+    gate: "Gate[Any]"
 
     @property
     def record(self) -> RecordKey: ...
@@ -219,7 +220,7 @@ class Gate(Generic[S]):
                 if not self.move or (self._journal is listed_in and self._is_writer()):
                     return None
                 if not (journal := self._journal) or self._is_closed:
-                    raise Unavailable("the store was closed while its data was moving")
+                    return await (await self._gate_of_heir()).confirm_write(writes, arrival)
                 if self.move.hold:
                     await self._wait_out_hold()
                 elif journal is listed_in:
@@ -232,6 +233,13 @@ class Gate(Generic[S]):
             raise
         except StateError as error:
             raise OutcomeUnknown(f"the store took the write, but then: {error}") from None
+
+    async def _gate_of_heir(self) -> "Gate[Any]":
+        """A store that an edit has replaced keeps no journal, so its last writes go in the next one's."""
+        heir = await self.find_heir() if self.find_heir else None
+        if not heir or heir.plan.place != self._store.plan.place:
+            raise Unavailable("the store was closed while its data was moving")
+        return heir.gate
 
     async def close(self) -> None:
         """Tells the mover, which would otherwise wait out a lease. Later calls go to the heir."""

@@ -72,6 +72,29 @@ async def test_a_chain_may_reuse_the_targets_name_and_cannot_be_rolled_back(pod,
     assert (one.report.problem.reason, await one.value("a")) == ("DataMoved", b"1")
 
 
+async def test_a_write_in_flight_when_the_edit_starts_the_move_succeeds(pod, redis, sqlite, monkeypatch):
+    one, landed, answered = await pod(redis), asyncio.Event(), asyncio.Event()
+    old, deliver = one.store, one.store._deliver
+
+    async def answer_late(*arguments, **options):
+        etag = await deliver(*arguments, **options)
+        landed.set()
+        await answered.wait()
+        return etag
+
+    monkeypatch.setattr(old, "_deliver", answer_late)
+    saving = asyncio.create_task(one.save("a", b"1"))
+    await landed.wait()
+    await one.serve(redis, sqlite, **HELD)
+    await one.reaches("Ready")
+    await old.lease.read_now()
+    answered.set()
+    await saving
+    await one.serve(redis, sqlite)
+    await one.reaches("Moved")
+    assert await one.value("a") == b"1"
+
+
 async def test_a_cancel_that_loses_the_race_with_the_switch_fails_no_call(pod, redis, sqlite, monkeypatch):
     switched, edited = asyncio.Event(), asyncio.Event()
     switch, complete = Cutover._switch, start.complete
