@@ -89,7 +89,7 @@ def test_each_field_is_applied_or_refused_or_not_about_state():
         ({"allowed": rules("publish v1 grpc")}, {f"grpc {api.name}" for api in Api}),
         (
             {"allowed": rules("state v1 http", "metadata v1 http"), "denied": rules("metadata v1 http")},
-            {"http QUERY", "http ACTORS", "http METADATA", "http SHUTDOWN"},
+            {"http QUERY", "http ACTORS", "http LOCK", "http UNLOCK", "http METADATA", "http SHUTDOWN"},
         ),
         ({"allowed": [], "denied": None}, set()),
     ],
@@ -217,6 +217,9 @@ HTTP_NEEDS = {
     "GET /statecar/v1/{store}/watch?actorType=T": {STATE, QUERY, ACTORS},
     "POST /statecar/v1/{store}/aggregate": {STATE, QUERY},
     "POST /statecar/v1/{store}/aggregate?actorType=T": {STATE, QUERY, ACTORS},
+    "POST /v1.0-alpha1/lock/{store}": {"lock v1alpha1"},
+    "POST /statecar/v1/{store}/renew": {"lock v1alpha1"},
+    "POST /v1.0-alpha1/unlock/{store}": {"unlock v1alpha1"},
     "GET /v1.0/metadata": {"metadata v1"},
     "PUT /v1.0/metadata/{name}": {"metadata v1"},
     "POST /v1.0/shutdown": {"shutdown v1"},
@@ -326,6 +329,8 @@ def start_with(start_sidecar, tmp_path):
                 "ExecuteActorStateTransaction",
                 "GetMetadata",
                 "SetMetadata",
+                "TryLockAlpha1",
+                "UnlockAlpha1",
             },
         ),
         (
