@@ -3,7 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q
 STORES ?= redis sentinel cluster sqlite postgresql postgresql-v1 standby standby-v1 sync-standby sync-standby-v1 etcd
-PARALLEL := -n 2 --dist loadfile
+# Many tests wait out a lease, so three workers keep two cores busy.
+PARALLEL := -n 3 --dist loadfile
 
 .PHONY: run test lint test-stores test-sdks test-packaging test-differential test-behind-daprd e2e bench chaos soak lock
 
@@ -23,7 +24,7 @@ test-stores: .venv/.all redis
 	$(PYTEST) $(PARALLEL) tests/stores
 
 test-sdks: .venv/.test redis
-	$(PYTEST) tests/sdks tests/clients
+	$(PYTEST) $(PARALLEL) tests/sdks tests/clients
 
 test-packaging: .venv/.test
 	$(PYTEST) tests/packaging

@@ -16,7 +16,7 @@ conformance suite. If a request needs something that a store lacks, such as a TT
 
 If you have no database yet, start with [SQLite](stores/sqlite.md) on one machine, and with
 [Redis](stores/redis.md) or [PostgreSQL](stores/postgresql.md) in a cluster. You can
-[copy the data](moving-data.md) to another store later, or [add a store of your own](custom-stores.md).
+[move the data](moving-data.md) to another store later, or [add a store of your own](custom-stores.md).
 
 The image has every driver. Elsewhere, install the store's extra: `pip install ".[postgresql]"`.
 """

@@ -44,7 +44,8 @@ class TestConformance(StoreConformance):
     def app_id(self, request):
         """A hash tag puts a test's keys in one slot. Tests without transactions spread over the nodes."""
         name = f"app{uuid.uuid4().hex[:10]}"
-        transacts = "transact" in inspect.getsource(request.function)
+        source = inspect.getsource(request.function)
+        transacts = "transact" in source or "model.write" in source
         return f"{{{name}}}" if transacts else name
 
     @pytest.fixture
