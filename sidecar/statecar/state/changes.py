@@ -6,11 +6,11 @@ import msgspec
 
 from statecar.errors import BadRequest, Conflict, NotSupported, TooLarge
 from statecar.state.conditions import conflict
-from statecar.state.json_text import json_text
 from statecar.state.options import PLAIN_METADATA, WRITE_OPTIONS, has_guard, options_in
 from statecar.state.plan import Plan, parse_ttl
 from statecar.state.retries import RetryPolicy
 from statecar.stores.base import Write
+from statecar.stores.json_bounds import json_text
 from statecar.text import quote
 
 

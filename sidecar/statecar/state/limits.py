@@ -1,9 +1,6 @@
 """The limits on a request. docs/api.md lists them."""
 
 from statecar.errors import BadRequest, TooLarge
-from statecar.stores.json_bounds import MAX_NESTING as MAX_NESTING
-from statecar.stores.json_bounds import MAX_PARSED_ITEMS as MAX_PARSED_ITEMS
-from statecar.stores.json_bounds import check_nesting as check_nesting
 
 DEFAULT_MAX_BODY_BYTES = 4 * 2**20
 MAX_REPLY_BYTES = 32 * 2**20

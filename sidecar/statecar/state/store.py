@@ -32,7 +32,6 @@ from statecar.state.budget import SMALL_BYTES, Budget, Claim, Use
 from statecar.state.changes import Change, conflict_of, is_conditional, is_strong, one_for_each_key, to_write
 from statecar.state.health import Health
 from statecar.state.indexes import Indexes
-from statecar.state.json_text import is_json
 from statecar.state.keys import ACTORS, OUTBOX, PLAIN, SEPARATOR, Space
 from statecar.state.keyspace_record import KeyspaceRecord, RecordKey
 from statecar.state.lease import Lease
@@ -46,6 +45,7 @@ from statecar.state.shared_key import SharedKey
 from statecar.stores.base import KeyPage, Read, Record
 from statecar.stores.base import Shard as Shard
 from statecar.stores.base import Write as Write
+from statecar.stores.json_bounds import is_json
 from statecar.text import quote
 
 T = TypeVar("T")

@@ -28,6 +28,11 @@ def json_text(value: bytes) -> msgspec.Raw | None:
         return None
 
 
+def is_json(value: bytes) -> bool:
+    """Space around it would be lost, and may be data: a space and a digit are also a protobuf message."""
+    return (text := json_text(value)) is not None and len(text) == len(value)
+
+
 def check_nesting(json_text: bytes) -> None:
     """Linear in the text's length, and done before any parser recurses into it."""
     # `replace` finds a rare byte many times faster than `count` does.

@@ -15,10 +15,9 @@ from msgspec import Raw
 from statecar import text
 from statecar.errors import BadRequest, UnreadableValue
 from statecar.state.encryption import Cipher, key_name
-from statecar.state.json_text import is_json
 from statecar.state.keys import blurs_separator, check_key, check_length
-from statecar.state.limits import check_nesting
 from statecar.state.plan import parse_ttl
+from statecar.stores.json_bounds import check_nesting, is_json
 from statecar.transfer.entries import ACTOR_STATE, PLAIN_KEYS, Entry, Name, TransferError, counted
 
 MAX_LINE_CHARACTERS = 128 * 2**20

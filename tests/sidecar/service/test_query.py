@@ -14,8 +14,8 @@ from statecar.service.query.advice import ScanTooLarge
 from statecar.service.query.aggregate import aggregate
 from statecar.service.query.filters import compile_filter, parse_filter
 from statecar.service.query.search import search
-from statecar.state.limits import MAX_PARSED_ITEMS
 from statecar.stores.documents import document, follower, rank
+from statecar.stores.json_bounds import MAX_PARSED_ITEMS
 from statecar.testing import query_model
 from statecar.testing.harness import STORE, Harness, open_client
 

@@ -13,10 +13,10 @@ import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
 from statecar.errors import BadRequest, Refused, TooLarge
-from statecar.state.limits import MAX_NESTING, check_nesting
 from statecar.state.numbers import exact_sum
 from statecar.state.plan import MAX_TTL
 from statecar.stores import documents
+from statecar.stores.json_bounds import MAX_NESTING, check_nesting
 from statecar.text import quote
 
 MAX_OPERATIONS = 1000

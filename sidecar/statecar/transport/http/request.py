@@ -10,9 +10,9 @@ from httptools import parse_url
 from statecar.errors import BadRequest, TooLarge
 from statecar.state.budget import SMALL_BYTES, Use
 from statecar.state.conditions import Condition
-from statecar.state.limits import check_nesting
 from statecar.state.options import SCAN_OPTIONS, WRITE_OPTIONS, option_meant
 from statecar.state.retries import RetryPolicy, request_policy
+from statecar.stores.json_bounds import check_nesting
 from statecar.text import quote
 from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.common.upload import Upload
