@@ -13,7 +13,7 @@ from statecar.components.held_edits import DataLeftBehind
 from statecar.components.moves import Moves, with_target_of
 from statecar.components.owner import Owner
 from statecar.errors import Misconfigured, StateError, Unavailable
-from statecar.moving.relocation import has_arrived
+from statecar.moving.target import has_arrived
 from statecar.state.health import Outage
 from statecar.state.key_changes import accept_keys, accept_last_good_keys
 from statecar.state.plan import Plan

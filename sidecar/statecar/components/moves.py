@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -15,13 +16,16 @@ from statecar.components.plan import make_plan
 from statecar.errors import Misconfigured, StateError, Unavailable
 from statecar.moving import start
 from statecar.moving.abandoned import cancel_if_abandoned
-from statecar.moving.relocation import Relocation, has_arrived, target_plan
 from statecar.moving.sides import Blocked
+from statecar.moving.target import has_arrived, target_plan
 from statecar.state.move_gate import moved_away
 from statecar.state.move_record import Move, MoveStatus
 from statecar.state.plan import Plan
 from statecar.state.store import Store
 from statecar.text import quote
+
+if TYPE_CHECKING:
+    from statecar.moving.relocation import Relocation
 
 log = logging.getLogger(__name__)
 
@@ -204,6 +208,8 @@ class Moves:
         return bool(left and (left.place, left.common.move_to) == (plan.place, plan.common.move_to))
 
     def _start(self, store: Store, definition: Definition) -> None:
+        from statecar.moving.relocation import Relocation  # most sidecars never need it
+
         def uses_transactions() -> bool:
             return (self._component, "transaction", True) in self._owner.metrics.calls
 
@@ -216,7 +222,7 @@ class Moves:
             self._relocation = Relocation(store, target, self._name, uses_transactions=uses_transactions)
             self._running = self._owner.spawn(self._run(self._relocation, store.plan))
 
-    async def _run(self, relocation: Relocation, source: Plan) -> None:
+    async def _run(self, relocation: "Relocation", source: Plan) -> None:
         def arrive(target: Store) -> None:
             reporting.cancel()
             self._left, self._running = source, None  # it has yet to tidy up
@@ -229,7 +235,7 @@ class Moves:
         finally:
             reporting.cancel()
 
-    async def _keep_reporting(self, relocation: Relocation) -> None:
+    async def _keep_reporting(self, relocation: "Relocation") -> None:
         before = None
         while True:
             await asyncio.sleep(_REPORT_SECONDS)

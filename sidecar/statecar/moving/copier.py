@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 import msgspec
 
 from statecar.errors import BadRequest, Conflict, StateError, Unavailable
+from statecar.moving.fence import Fence, fence_key
 from statecar.moving.sides import Side, by_space, cannot_move, space_of, split
 from statecar.state.changes import Change
 from statecar.state.election import Deposed
@@ -16,8 +17,7 @@ from statecar.state.lease import LEASE_SECONDS
 from statecar.state.move_journal import Name
 from statecar.state.plan import MAX_TTL
 from statecar.state.reads import Result
-from statecar.state.shared_key import SharedKey
-from statecar.state.store import Store, Write
+from statecar.state.store import Write
 
 _TRANSACTION_BYTES = 400_000
 """Under the smallest limit that a database puts on one request."""
@@ -25,21 +25,6 @@ _NO_EXPIRY = {"ttlInSeconds": "-1"}  # and not the target's default
 
 Version = str | int | None
 """Differs once a key of the source has been written."""
-
-
-class Fence(msgspec.Struct, frozen=True):
-    """It is never deleted: a late write that found it absent would find it so again."""
-
-    move: str = ""
-    mover: str = ""
-    writes: int = 0
-    keeps_etags: bool = False
-    seal: dict[str, str] = {}
-    """See `leftovers`. By the claims of `Arrival`."""
-
-
-def fence_key(target: Store) -> SharedKey[Fence]:
-    return target.shared_key(target.plan.prefix, "move-fence", Fence())
 
 
 class Copier:

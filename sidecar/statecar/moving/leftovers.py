@@ -11,7 +11,7 @@ import math
 import msgspec
 from msgspec.structs import replace
 
-from statecar.moving.copier import Fence, fence_key
+from statecar.moving.fence import Fence, fence_key
 from statecar.moving.sides import Blocked, Side, claims_of
 from statecar.state.keys import Space
 from statecar.state.move_record import Move

@@ -2,22 +2,21 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import logging
 from collections.abc import Callable
-from time import monotonic
 
 from msgspec.structs import replace
 
 from statecar.errors import Misconfigured, StateError
 from statecar.moving import start
 from statecar.moving.sides import Blocked
+from statecar.moving.target import has_arrived
 from statecar.state.election import Deposed, Election
 from statecar.state.index_settings import KEY_ORDER
 from statecar.state.indexer import Indexer
 from statecar.state.keyspace_record import KeyspaceRecord
 from statecar.state.move_journal import Consent
-from statecar.state.move_record import Arrival, Move, MoveStatus, encoding_id, place_id
+from statecar.state.move_record import Arrival, Move, MoveStatus, encoding_id
 from statecar.state.plan import Plan
 from statecar.state.store import Store
 from statecar.text import quote
@@ -28,29 +27,6 @@ _CHECK_SECONDS = 0.5
 _RETRY_SECONDS = 1.0
 _HURRIED_SECONDS = 0.1
 _RESIGN_SECONDS = 2.0
-
-
-def target_plan(source: Plan, described: Plan) -> Plan:
-    """`described` must have been made under the source's name, as that is how it will be served."""
-    if source.common.actor_store and not described.capabilities.transactions:
-        raise Blocked(
-            f"actor state needs transactions, which the target, a {described.spec.title} store, lacks"
-        )
-    common = dataclasses.replace(
-        described.common,
-        actor_store=source.common.actor_store,
-        outbox_pubsub=source.common.outbox_pubsub,
-        outbox_topic=source.common.outbox_topic,
-    )
-    return dataclasses.replace(described, common=common)
-
-
-async def has_arrived(source: Plan, target: Store) -> bool:
-    """Whether the data of `source`, which may be down or gone, has moved here."""
-    arrival = (await target.record.read()).arrival
-    if not (arrival and arrival.complete and place_id(source) in arrival.origins):
-        return False
-    return not source.common.actor_store or arrival.actors_of == source.app_id
 
 
 class Relocation:
@@ -213,9 +189,9 @@ class Relocation:
         return False
 
     async def _rest(self) -> None:
-        gate, until = self._source.gate, monotonic() + _CHECK_SECONDS
+        gate = self._source.gate
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(until - monotonic()):
+            async with asyncio.timeout(_CHECK_SECONDS):
                 while not (self._snapshot or (gate.move and gate.move.moved)):
                     await gate.changed()
 

@@ -6,7 +6,7 @@ import uuid
 from msgspec.structs import replace
 
 from statecar.errors import Misconfigured, StateError
-from statecar.moving.copier import Fence, fence_key
+from statecar.moving.fence import Fence, fence_key
 from statecar.moving.sides import Blocked, claims_of
 from statecar.state import survey
 from statecar.state.election import Deposed, Seat

@@ -20,7 +20,7 @@ from statecar.components.sources.fetched_secrets import with_fetched_secrets
 from statecar.components.sources.folder import secret_stores
 from statecar.components.sources.operator import cached_stores
 from statecar.errors import Misconfigured, StateError, Unavailable
-from statecar.moving.relocation import target_plan
+from statecar.moving.target import target_plan
 from statecar.state.plan import Plan
 from statecar.text import quote
 from statecar.transfer.entries import TransferError

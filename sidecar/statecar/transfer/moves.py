@@ -7,7 +7,8 @@ from time import monotonic
 
 from statecar.errors import StateError
 from statecar.moving.abandoned import cancel_if_abandoned
-from statecar.moving.relocation import Relocation, has_arrived
+from statecar.moving.relocation import Relocation
+from statecar.moving.target import has_arrived
 from statecar.state.move_record import MoveStatus
 from statecar.state.store import Store
 from statecar.transfer.components import Described

@@ -13,7 +13,8 @@ from statecar.components.definitions.identity import Identity
 from statecar.components.definitions.model import Definition
 from statecar.components.plan import make_plan
 from statecar.errors import StateError
-from statecar.moving.relocation import Relocation, target_plan
+from statecar.moving.relocation import Relocation
+from statecar.moving.target import target_plan
 from statecar.state.plan import Plan
 from statecar.transfer.endpoint import Endpoint
 from statecar.transfer.moves import Stuck, see_through

@@ -10,7 +10,8 @@ import pytest
 
 from statecar.errors import Conflict, Misconfigured
 from statecar.moving.copier import Copier
-from statecar.moving.relocation import Relocation, target_plan
+from statecar.moving.relocation import Relocation
+from statecar.moving.target import target_plan
 from statecar.service.keyspace.listing import list_keys
 from statecar.service.keyspace.scope import Scope
 from statecar.service.keyspace.watch import Watches

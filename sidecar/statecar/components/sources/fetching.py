@@ -8,6 +8,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -26,7 +27,9 @@ from statecar.components.definitions.model import (
 from statecar.components.encryption_keys import wants_encrypted_writes
 from statecar.components.last_good import MOVED_BY_SECRETS, in_this_environment, place_digest
 from statecar.components.plan import claims_actor_store
-from statecar.components.sources.fetched_secrets import FetchedSecrets
+
+if TYPE_CHECKING:
+    from statecar.components.sources.fetched_secrets import FetchedSecrets
 
 _VERSION_BITS = 32
 _REMEMBERED_REVISIONS = 32
@@ -129,6 +132,8 @@ class _Fetcher:
             self._followed.pop(key)[1].cancel()
         for key, store in stores.items():
             if key not in self._followed:
+                from statecar.components.sources.fetched_secrets import FetchedSecrets  # seldom needed
+
                 secrets = FetchedSecrets(store, self._identity)
                 self._followed[key] = secrets, self._tasks.create_task(secrets.follow(self._secrets_changed))
             self._followed[key][0].want(names[key])
