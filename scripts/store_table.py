@@ -23,14 +23,16 @@ The image has every driver. Elsewhere, install the store's extra: `pip install "
 _CLOSING = """
 | Column | Meaning |
 |---|---|
-| Transactions | Actor state needs them too. |
-| List | Also needed for delete by prefix, query, aggregate, watch, and being the source of a copy. |
+| Transactions | Actor state and writes that need a lock need them too. |
+| TTL | [Locks](locks.md) need it, with `strong`. So do [idempotency keys](beyond-dapr.md#writes-that-apply-once), with transactions. |
+| List | Also needed for delete by prefix, query, aggregate, watching a prefix, a live move, and being the source of a copy or a backup. |
 | Watch | "Notified" falls back to polling where a deployment refuses notifications. |
 | Limits | A key's limit includes its prefix. |
 | ETag gaps | Cases in which an old ETag can match again. |
 | Tested against | What `make test-stores` runs the suite on. No real cloud service was used. |
 
 Some settings narrow what a store can do. Its page says which, and `/v1.0/metadata` shows the result.
+[Queries](queries.md#what-each-store-does) says which stores have indexes and key order.
 [What several stores share](stores/common.md) covers TLS, signing in to a cloud, and replicas.
 
 ## Dapr's other stores
