@@ -9,6 +9,13 @@ from statecar.errors import Unavailable
 T = TypeVar("T")
 
 
+def start_task(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """A task whose result may go unused, so that asyncio does not log its failure."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task
+
+
 class SharedCall(Generic[T]):
     def __init__(self, work: Callable[[], Coroutine[Any, Any, T]]) -> None:
         self._work = work
@@ -16,9 +23,7 @@ class SharedCall(Generic[T]):
 
     async def __call__(self) -> T:
         if self._running is None or self._running.done():
-            self._running = asyncio.create_task(self._work())
-            # Every caller may have gone by the time it fails.
-            self._running.add_done_callback(lambda task: task.cancelled() or task.exception())
+            self._running = start_task(self._work())  # every caller may have gone by the time it fails
         running = self._running
         await asyncio.wait([running])  # unlike a plain await, cancelling one caller leaves the work running
         if running.cancelled():

@@ -1,10 +1,10 @@
 """Reads a move's source or target in batches, by the names that journals use."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
 
 from statecar.errors import Misconfigured, StateError
+from statecar.shared_call import start_task
 from statecar.state.batches import BatchSize
 from statecar.state.keys import ACTORS, OUTBOX, OWN, PLAIN, SEPARATOR, Space
 from statecar.state.move_journal import Name
@@ -12,8 +12,6 @@ from statecar.state.move_record import Move
 from statecar.state.reads import ReadOptions, Result
 from statecar.state.store import Store
 from statecar.text import quote
-
-T = TypeVar("T")
 
 _DECODED = ReadOptions(latest=True)
 _AS_STORED = ReadOptions(latest=True, as_stored=True)
@@ -44,7 +42,7 @@ class Side:
             ahead[1] if ahead and ahead[0] == (space, cursor) else self._page(space, cursor)
         )
         if cursor is not None:
-            self._ahead = (space, cursor), _start(self._page(space, cursor))
+            self._ahead = (space, cursor), start_task(self._page(space, cursor))
         return names, cursor
 
     async def _page(self, space: Space, cursor: str | None) -> Page:
@@ -74,15 +72,8 @@ class Side:
         while reading:
             results = await reading
             batch, names = list(zip(names, results, strict=False)), names[len(results) :]
-            reading = _start(self.read_some(names, as_stored=as_stored)) if names else None
+            reading = start_task(self.read_some(names, as_stored=as_stored)) if names else None
             yield batch
-
-
-def _start(work: Coroutine[None, None, T]) -> asyncio.Task[T]:
-    """For a result that may go unused."""
-    task = asyncio.create_task(work)
-    task.add_done_callback(lambda done: done.cancelled() or done.exception())
-    return task
 
 
 def spaces_of(move: Move) -> tuple[Space, ...]:

@@ -19,6 +19,7 @@ from statecar.errors import (
     TransactionsNotSupported,
     Unavailable,
 )
+from statecar.shared_call import start_task
 from statecar.stores._shared.bounded_reads import COALESCED_BYTES, read_within
 from statecar.stores._shared.coalesce import BatchRefused, Coalescer
 from statecar.stores._shared.contention import Contended, outlasting_contention
@@ -255,8 +256,7 @@ class MongoDriver(Driver[MongoSettings]):
 
 async def _within(seconds: float | None, call: Coroutine[Any, Any, T]) -> T:
     """A cancelled cursor or transaction tells the server, which may be silent; the caller does not wait."""
-    task = asyncio.create_task(call)
-    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    task = start_task(call)
     try:
         await asyncio.wait([task], timeout=seconds)
         if not task.done():

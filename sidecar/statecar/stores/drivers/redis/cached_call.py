@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-from statecar.shared_call import SharedCall
+from statecar.shared_call import SharedCall, start_task
 
 T = TypeVar("T")
 
@@ -29,9 +29,8 @@ class CachedCall(Generic[T]):
 
     def renew_soon(self) -> None:
         if self._background is None or self._background.done():
-            self._background = asyncio.create_task(self._shared())
             # A fault that lasts shows in the next call that waits for an answer.
-            self._background.add_done_callback(lambda task: task.cancelled() or task.exception())
+            self._background = start_task(self._shared())
 
     def cancel(self) -> None:
         self._shared.cancel()
