@@ -24,8 +24,8 @@ _CLOSING = """
 | Column | Meaning |
 |---|---|
 | Transactions | Actor state and writes that need a lock need them too. |
-| TTL | [Locks](locks.md) need it, with `strong`. So do [idempotency keys](beyond-dapr.md#writes-that-apply-once), with transactions. |
-| List | Also needed for delete by prefix, query, aggregate, watching a prefix, a live move, and being the source of a copy or a backup. |
+| TTL | [Locks](locks.md) need it, with `strong`. So do idempotency keys, with transactions. |
+| List | Whatever covers many keys needs it: queries, watches of a prefix, moves, copies and backups. |
 | Watch | "Notified" falls back to polling where a deployment refuses notifications. |
 | Limits | A key's limit includes its prefix. |
 | ETag gaps | Cases in which an old ETag can match again. |

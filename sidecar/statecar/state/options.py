@@ -128,6 +128,6 @@ def _refuse_projection(written: str) -> None:
 
 def no_outbox(cause: str) -> NotSupported:
     return NotSupported(
-        f"{cause}, and Statecar has no outbox: keep this store on daprd, or remove the outbox fields "
+        f"{cause}, and only daprd has an outbox: call through daprd, or remove the outbox fields "
         f"(outboxPublishPubsub and outboxPublishTopic in the Component, {PROJECTION} in the request)"
     )

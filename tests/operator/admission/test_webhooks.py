@@ -85,9 +85,9 @@ def of_type(store_type, **top_level):
     ("resource", "manifest", "warning"),
     [
         ("components", redis_component(secret="applied-later"), None),
-        ("components", of_type("pubsub.redis"), "serves only state"),
-        ("components", of_type("configuration.redis"), "serves only state"),
-        ("components", of_type("bindings.cron"), "serves only state"),
+        ("components", of_type("pubsub.redis"), "needs daprd"),
+        ("components", of_type("configuration.redis"), "needs daprd"),
+        ("components", of_type("bindings.cron"), "needs daprd"),
         ("components", of_type("secretstores.hashicorp.vault"), "give one of vaultToken"),
         ("components", of_type("secretstores.local.env"), "use one of secretstores.kubernetes"),
         ("components", redis_component(auth={"secretStore": "applied-later"}), None),

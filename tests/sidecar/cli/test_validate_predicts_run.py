@@ -36,9 +36,9 @@ WORKS = {
 }
 WARNS = {
     "empty-secret": (store(keyPrefix=secret("blank"), top=FROM_FILE), "its secret is empty"),
-    "pubsub": (beside(component("bus", "pubsub.redis")), '"pubsub.redis" is not loaded'),
-    "lock": (beside(component("lock", "lock.other")), '"lock.other" is not loaded'),
-    "binding": (beside(component("cron", "bindings.cron")), '"bindings.cron" is not loaded'),
+    "pubsub": (beside(component("bus", "pubsub.redis")), 'does not serve "pubsub.redis"'),
+    "lock": (beside(component("lock", "lock.other")), 'does not serve "lock.other"'),
+    "binding": (beside(component("cron", "bindings.cron")), 'does not serve "bindings.cron"'),
     "idle-vault": (beside(component("idle", "secretstores.tencentcloud.ssm")), "no secret can be read"),
     "unknown-name": (store(colour="red"), 'has no metadata "colour"'),
     "repeated-name": (store(keyPrefix="a", KEYPREFIX="b"), "only the last counts"),

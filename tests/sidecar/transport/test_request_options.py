@@ -315,8 +315,8 @@ WRITES = {
         ({"ttl": "9"}, "write ttlInSeconds"),
         ({"concurrency": "first-write"}, "write concurrency"),
         ({"etag": "7"}, "write etag"),
-        ({"outbox.projection": "true"}, "keep this store on daprd"),
-        ({"Outbox_Projection": "yes"}, "keep this store on daprd"),
+        ({"outbox.projection": "true"}, "call through daprd"),
+        ({"Outbox_Projection": "yes"}, "call through daprd"),
     ],
     ids=str,
 )
@@ -354,7 +354,7 @@ def test_an_outbox_component_refuses_what_dapr_would_publish(with_outbox, connec
     api.put("s", key, b"1")
     projection = Item(key, b'"placed"', metadata={"outbox.projection": "true"})
     for items in ([Item(key, b"2")], [Item(key, b"2"), projection]):
-        with refused(BAD_INPUT, "NOT_SUPPORTED", "keep this store on daprd, or remove the outbox fields"):
+        with refused(BAD_INPUT, "NOT_SUPPORTED", "call through daprd, or remove the outbox fields"):
             api.transact("s", items)
     api.transact_actor("T", "1", [Item(key, b"3", metadata={"outbox.projection": "false"})])
     assert (api.value("s", key), api.get_actor("T", "1", key)) == (b"1", b"3")

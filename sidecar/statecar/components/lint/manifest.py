@@ -130,7 +130,7 @@ def _check_other(component: Manifest, *, in_cluster: bool, beside_dapr: bool) ->
     if not is_secret_store(component):
         yield Finding(
             "warning",
-            f"Statecar serves only state, so {quote(kind)} is not loaded: an app that uses it needs daprd",
+            f"Statecar does not serve {quote(kind)}: an app that uses it needs daprd",
         )
     elif kind.lower() in REMOTE_TYPES:
         if problem := secret_store_problem(define(component, ClusterSecrets(), generation=0, revision=0)):
