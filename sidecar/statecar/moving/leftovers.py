@@ -49,9 +49,9 @@ async def check_seal(target: Store, fence: Fence, move: Move, rate: int) -> None
 
 async def _checksum(place: Store, space: Space, rate: int) -> str:
     """Of the keys that do not expire, in any order. Empty if there are none."""
-    side, total, cursor = Side(place, _PAGE_KEYS), 0, None
+    side, total, cursor = Side(place), 0, None
     while True:
-        names, cursor = await side.page(space, cursor)
+        names, cursor = await side.page(space, cursor, _PAGE_KEYS)
         async for batch in side.read(names, as_stored=True):
             for name, found in batch:
                 if isinstance(found, Record) and not found.expires_at:

@@ -23,7 +23,7 @@ from statecar.state.store import Store
 _FOLLOW_SECONDS = 0.25
 _RETRY_SECONDS = 1.0
 _BATCHES_PER_SECOND = 100
-"""When paced. A call may have to wait for one batch, so they are small."""
+"""At most, when paced. A call may have to wait for one batch, so they are small."""
 _BATCHES_PER_PAGE = 4
 _FEWEST_KEYS, _MOST_KEYS = 8, 1000
 _NEXT: dict[Stage, Stage] = {
@@ -40,9 +40,8 @@ class Mover:
     def __init__(self, source: Store, target: Store, move: Move) -> None:
         """Both stores bypass their gates."""
         self._rate = source.plan.common.move_rate or math.inf
-        self._batch_keys = int(min(max(self._rate / _BATCHES_PER_SECOND, _FEWEST_KEYS), _MOST_KEYS))
-        page_keys = min(_BATCHES_PER_PAGE * self._batch_keys, _MOST_KEYS)
-        self._tenure = Tenure(Side(source, page_keys), Side(target, page_keys), move)
+        self._seconds_per_batch = 0.0
+        self._tenure = Tenure(Side(source), Side(target), move)
         self._follower = Follower(self._tenure)
         self._followed_at = self._next_batch_at = self._next_hold_at = 0.0
         self._pause_after_hold = _RETRY_SECONDS
@@ -100,21 +99,26 @@ class Mover:
         at = tenure.checkpoint
         spaces = (copied_spaces_of if at.stage == "copy" else compared_spaces_of)(tenure.move)
         side = tenure.target if at.stage in ("prune", "extras") else tenure.source
+        size = batch_size(self._rate, self._seconds_per_batch)
         try:
-            names, cursor = await side.page(spaces[at.space], at.cursor)
+            names, cursor = await side.page(
+                spaces[at.space], at.cursor, min(_BATCHES_PER_PAGE * size, _MOST_KEYS)
+            )
         except BadRequest:
             if at.cursor is None:
                 raise
             tenure.checkpoint = replace(at, cursor=None)  # the server that gave it has been replaced
             return
         unexplained = at.unexplained
-        for first in range(0, len(names) if at.stage != "count" else 0, self._batch_keys):
-            batch = names[first : first + self._batch_keys]
+        for first in range(0, len(names) if at.stage != "count" else 0, size):
+            batch = names[first : first + size]
             await self._pace(len(batch))
+            sent = monotonic()
             unexplained = await self._handle(at.stage, batch) or unexplained
+            self._seconds_per_batch += (monotonic() - sent - self._seconds_per_batch) * 0.1
             await self._follow_if_due()
         if at.stage == "count" or not names:
-            await self._pace(self._batch_keys)
+            await self._pace(size)
         elif at.stage != "prune":
             spent = (monotonic() - began) / len(names)
             self._seconds_per_key += (spent - self._seconds_per_key) * (0.1 if self._seconds_per_key else 1)
@@ -199,6 +203,11 @@ class Mover:
             seconds_left=math.ceil(keys_ahead * self._seconds_per_key) if is_timed else None,
             reason=reason or waiting_for or None,
         )
+
+
+def batch_size(rate: float, seconds_per_batch: float) -> int:
+    """Small batches cannot keep the pace where each takes long, as with a distant store or a busy sidecar."""
+    return int(min(max(rate * max(seconds_per_batch, 1 / _BATCHES_PER_SECOND), _FEWEST_KEYS), _MOST_KEYS))
 
 
 def _check_that_they_are_ours(target: Store, names: Sequence[Name]) -> None:

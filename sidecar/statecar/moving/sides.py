@@ -29,24 +29,23 @@ class Blocked(Misconfigured):
 
 
 class Side:
-    def __init__(self, store: Store, page_keys: int) -> None:
+    def __init__(self, store: Store) -> None:
         self.store = store
-        self._page_keys = page_keys
         self._batch = BatchSize()
         self._ahead: tuple[tuple[Space, str], asyncio.Task[Page]] | None = None
 
-    async def page(self, space: Space, cursor: str | None) -> Page:
+    async def page(self, space: Space, cursor: str | None, limit: int) -> Page:
         """Starts on the next page too, so that the database works while this one is handled."""
         ahead, self._ahead = self._ahead, None
         names, cursor = await (
-            ahead[1] if ahead and ahead[0] == (space, cursor) else self._page(space, cursor)
+            ahead[1] if ahead and ahead[0] == (space, cursor) else self._page(space, cursor, limit)
         )
         if cursor is not None:
-            self._ahead = (space, cursor), start_task(self._page(space, cursor))
+            self._ahead = (space, cursor), start_task(self._page(space, cursor, limit))
         return names, cursor
 
-    async def _page(self, space: Space, cursor: str | None) -> Page:
-        page = await self.store.run(lambda store: store.scan(space, "", cursor, self._page_keys, _DECODED))
+    async def _page(self, space: Space, cursor: str | None, limit: int) -> Page:
+        page = await self.store.run(lambda store: store.scan(space, "", cursor, limit, _DECODED))
         partitions, mark = page.partitions if space in (PLAIN, OWN) else {}, _MARKS.get(space, "")
         return [(mark + key, partitions.get(key, "")) for key in dict.fromkeys(page.keys)], page.cursor
 

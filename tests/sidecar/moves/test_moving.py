@@ -443,3 +443,19 @@ async def test_the_final_edit_fails_no_call(pod, redis, sqlite, deletes_the_targ
         await one.serve(sqlite, last_good=last_good)
         stop.set()
     assert (one.report.problem, await one.value("a")) == (None, b"1")
+
+
+async def test_batches_grow_to_keep_the_pace_when_each_is_slow(pod, redis, sqlite, monkeypatch):
+    sizes, copy = [], Copier.copy
+
+    async def from_afar(self, names):
+        sizes.append(len(names))
+        await asyncio.sleep(0.1 if names else 0)
+        return await copy(self, names)
+
+    monkeypatch.setattr(Copier, "copy", from_afar)
+    one = await pod(redis)
+    await one.service.write(STORE, [Change(f"key{number}", b"1") for number in range(600)])
+    await one.serve(redis, sqlite)
+    await one.reaches("Moved")
+    assert max(sizes) > 20  # the size at the default pace, if a batch takes no time
