@@ -90,8 +90,8 @@ def test_the_state_quickstart(tmp_path, stack, python, quickstarts, read, http):
 @pytest.mark.parametrize(
     ("name", "port", "line", "orders"),
     [
-        ("pub_sub", None, "Subscriber received : {}\n", 9),
-        ("service_invocation", 8001, 'Order received : {{"orderId": {}}}\n', 19),
+        ("pub_sub", None, "Subscriber received : {}", 9),
+        ("service_invocation", 8001, 'Order received : {{"orderId": {}}}', 19),
     ],
 )
 def test_a_quickstart_of_two_apps(

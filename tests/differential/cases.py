@@ -51,8 +51,10 @@ def save(value, side):
     return side.get().value, side.stored()
 
 
-# The object has one member, as Dapr writes several in a random order here.
-@case(each={"object": b'{"b":[true,null,"x"]}'} | {name: JSON_VALUES[name] for name in ("string", "null")})
+ONE_MEMBER = b'{"b":[true,null,"x"]}'  # Dapr writes several in a random order in a transaction
+
+
+@case(each={"one-member": ONE_MEMBER} | {name: JSON_VALUES[name] for name in ("string", "null")})
 def upsert(value, side):
     side.api.transact(side.store, [Item(side.key, value)])
     return side.get().value, side.stored()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from tests.differential.cases import JSON_VALUES
+from tests.differential.cases import JSON_VALUES, ONE_MEMBER
 
 _GRPC_NAMES = {"400": "INVALID_ARGUMENT", "409": "ABORTED", "413": "RESOURCE_EXHAUSTED", "500": "INTERNAL"}
 BAD = "400 ERR_MALFORMED_REQUEST"
@@ -55,6 +55,7 @@ DIFFERENCES = [
     _rewritten("long-integer", "*", b"9007199254740992"),
     _rewritten("long-fraction", "redis", b"0.123457"),
     *(_in_base64(name, value) for name, value in JSON_VALUES.items()),
+    _in_base64("one-member", ONE_MEMBER),
     Difference(
         "ETag with `last-write`",
         "save_with_stale_etag:last-write * sqlite",
