@@ -134,8 +134,10 @@ class Moves:
         """Before `store` serves an edit. One that is too late to cancel is refused, so that calls go on."""
         if not self._relocation or store.plan.common.move_to == self._name:
             return
-        with contextlib.suppress(Unavailable):  # then it is cancelled as abandoned
+        # The source may be down, or refuse the old password. The move is then cancelled as abandoned.
+        with contextlib.suppress(StateError):
             await self._relocation.cancel()
+        with contextlib.suppress(Unavailable):
             if (move := (await store.record.read()).move) and move.moved:
                 raise moved_away(move)
 

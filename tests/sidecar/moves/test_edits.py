@@ -115,3 +115,16 @@ async def test_a_cancel_that_loses_the_race_with_the_switch_fails_no_call(pod, r
     edited.set()
     await one.save("a", b"1")
     assert one.store.plan.spec.title == "SQLite"
+
+
+async def test_an_edit_ends_a_move_whose_source_refuses_the_old_password(pod, start_redis, sqlite):
+    server = start_redis()
+    source = {"type": "state.redis", "redisHost": server.address}
+    one = await pod(source, sqlite, **HELD)
+    await one.save("a", b"1")
+    await one.reaches("Ready")
+    server.client.config_set("requirepass", "rotated")
+    server.client.client_kill_filter(_type="normal", skipme=True)
+    await one.serve(source, redisPassword="rotated")
+    assert (one.report.problem, one.report.move) == (None, None)
+    assert await one.value("a") == b"1"
