@@ -1,6 +1,5 @@
 """Writes the source's present state of some keys to the target, so that no former mover can undo it."""
 
-import asyncio
 import math
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -10,10 +9,10 @@ import msgspec
 from statecar.errors import BadRequest, Conflict, StateError, Unavailable
 from statecar.moving.fence import Fence, fence_key
 from statecar.moving.sides import Side, by_space, cannot_move, space_of, split
+from statecar.moving.unfenced import UnfencedWriter
 from statecar.state.changes import Change
 from statecar.state.election import Deposed
 from statecar.state.keys import OUTBOX, Space
-from statecar.state.lease import LEASE_SECONDS
 from statecar.state.move_journal import Name
 from statecar.state.plan import MAX_TTL
 from statecar.state.reads import Result
@@ -32,11 +31,11 @@ class Copier:
         self.fence = Fence()
         self.is_fenced = False
         """Whether the target has transactions across keys."""
-        self._source, self._target, self._store = source, target, target.store
+        self._source, self._store = source, target.store
         self._spaces = spaces
         self._key = fence_key(target.store)
         self._etag: str | None = None
-        self._checked_at = 0.0
+        self._unfenced = UnfencedWriter(target, self)
 
     @property
     def keeps_etags(self) -> bool:
@@ -74,7 +73,7 @@ class Copier:
         except Conflict:
             raise Unavailable("the target's fence has changed") from None
         self.fence = fence
-        await self._check_fence()
+        await self.check_fence()
 
     async def copy(self, names: Sequence[Name]) -> dict[Name, Version]:
         """Writes even what looks the same, as its ETag must change with the source's."""
@@ -123,42 +122,15 @@ class Copier:
         yield writes[start:]
 
     async def _copy_each(self, names: Sequence[Name], versions: dict[Name, Version]) -> None:
-        async for before in self._target.read(names, as_stored=True):
-            await self._check_fence()  # so these ETags are from before any later mover's writes
-            there = dict(before)
-            async for batch in self._source.read(list(there)):
-                writes = [(name, self._prepare(name, found)) for name, found in batch]
-                outcomes = await asyncio.gather(
-                    *(self._swap(name, write, there[name]) for name, write in writes), return_exceptions=True
-                )
-                if failure := next(filter(None, outcomes), None):
-                    raise failure
-                versions.update((name, version_of(found)) for name, found in batch)
-            await self.pass_fence()
+        async for batch in self._source.read(names):
+            await self._unfenced.write([(name, self._prepare(name, found)) for name, found in batch])
+            versions.update((name, version_of(found)) for name, found in batch)
 
-    async def _swap(self, name: Name, write: Write, current: Result) -> None:
-        if isinstance(current, StateError):
-            raise cannot_move(name, current)
-        if not current and write.value is None:
-            return
-        write.etag, write.create_only = current.etag if current else None, not current
-        write.guard_only = True
-        # No ETag stops a late create. A successor waits out a lease before it writes.
-        while not current and time.monotonic() > self._checked_at + LEASE_SECONDS:
-            await self._check_fence()
-        try:
-            await self._store.run(lambda store: store.write(write), writes=True)
-        except Conflict:
-            raise Unavailable("a key of the target changed while it was copied") from None
-        except BadRequest as error:
-            raise cannot_move(name, error) from None
-
-    async def _check_fence(self) -> None:
-        asked = time.monotonic()
+    async def check_fence(self) -> None:
         found, etag = await self._key.read_with_etag()
         if found != self.fence:
             raise Deposed("the target's fence has changed")
-        self._etag, self._checked_at = etag, asked
+        self._etag = etag
 
     def _prepare(self, name: Name, found: Result) -> Write:
         if isinstance(found, StateError):

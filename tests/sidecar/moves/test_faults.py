@@ -10,6 +10,7 @@ from statecar.errors import OutcomeUnknown, Unavailable
 from statecar.moving import comparison
 from statecar.moving.copier import Copier
 from statecar.moving.cutover import Cutover
+from statecar.moving.unfenced import UnfencedWriter
 from statecar.state import move_journal
 from statecar.state.changes import Change
 from statecar.stores import catalog
@@ -109,7 +110,7 @@ def take_transactions_from_sqlite(monkeypatch):
 
 async def test_a_mover_that_wakes_with_an_old_value_does_not_create_the_key(pod, redis, sqlite, monkeypatch):
     take_transactions_from_sqlite(monkeypatch)
-    stopped, thawed, swap, late = asyncio.Event(), asyncio.Event(), Copier._swap, []
+    stopped, thawed, swap, late = asyncio.Event(), asyncio.Event(), UnfencedWriter._swap, []
 
     async def stop_once(self, *arguments):
         if not stopped.is_set():
@@ -118,7 +119,7 @@ async def test_a_mover_that_wakes_with_an_old_value_does_not_create_the_key(pod,
             await thawed.wait()
         await swap(self, *arguments)
 
-    monkeypatch.setattr(Copier, "_swap", stop_once)
+    monkeypatch.setattr(UnfencedWriter, "_swap", stop_once)
     old = await pod(redis)
     await old.save("a", b"1")
     await old.serve(redis, sqlite)
