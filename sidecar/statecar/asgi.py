@@ -18,6 +18,7 @@ from statecar.process.config import (
     identity_of,
     origins,
     resource_folders,
+    slow_call_threshold_from_environment,
 )
 from statecar.transport.common.lifetime import running
 from statecar.transport.common.sidecar import Sidecar
@@ -51,6 +52,7 @@ def create_app(
         listen_addresses=_listed(listen_addresses) or LOOPBACK,
         max_body_bytes=max_body_size,
         api_token=api_token_from_environment(),
+        slow_call_seconds=slow_call_threshold_from_environment(),
     )
 
     @contextlib.asynccontextmanager

@@ -43,6 +43,7 @@ def losses(directory: Directory, summaries: list[SidecarSummary]) -> list[Loss]:
                 "",
                 f"the app {app_id} has no state store",
                 "apply a Component, add the app to the scopes of one, or take its sidecar away",
+                app_id,
             )
             for app_id in sorted(apps - named)
             if not directory.view(namespace, app_id).stores
@@ -57,7 +58,8 @@ def losses(directory: Directory, summaries: list[SidecarSummary]) -> list[Loss]:
                 fix = f"in scopes, write {app_id} for {quote(typo)}"
         else:
             continue  # it is on its way back
-        found.append(Loss(namespace, name, f"the app {app_id} has lost the store {name}: {cause}", fix))
+        message = f"the app {app_id} has lost the store {name}: {cause}"
+        found.append(Loss(namespace, name, message, fix, app_id))
     return found
 
 

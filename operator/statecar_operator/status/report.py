@@ -43,6 +43,7 @@ class Loss(msgspec.Struct, frozen=True):
     """Empty for an app that has no store at all, and none that it is known to have had."""
     message: str
     fix: str
+    app_id: str = ""
 
 
 class ReplicaReport(msgspec.Struct, frozen=True, rename="camel"):

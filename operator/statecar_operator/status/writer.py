@@ -13,7 +13,7 @@ from statecar_operator import metrics
 from statecar_operator.components.directory import Directory
 from statecar_operator.kube.client import ApiError, Kube, path
 from statecar_operator.names import STREAM_PORT, Key, Manifest, key_of
-from statecar_operator.status import moves
+from statecar_operator.status import gauges, moves
 from statecar_operator.status.condition import ComponentStatus, compute_status
 from statecar_operator.status.lost_stores import losses
 from statecar_operator.status.report import Loss
@@ -45,6 +45,7 @@ class StatusWriter:
         self._peers = peers
         self._events_only = events_only
         self._led = False
+        self._computed: dict[Key, ComponentStatus] = {}
         self._announced: dict[str, ComponentStatus] = {}
         self._differs_since: dict[tuple[str, int], float] = {}
         self._posted_losses: set[Loss] = set()
@@ -83,7 +84,7 @@ class StatusWriter:
 
     async def _post_losses(self) -> None:
         current = {loss for loss in losses(self._directory, self.summaries()) if loss.store}
-        metrics.lost_stores.set(len(current))
+        gauges.show(self._computed, current)
         self._posted_losses &= current
         self._must_post_again = False
         for loss in current - self._posted_losses if self._peers.leading else ():
@@ -101,10 +102,7 @@ class StatusWriter:
     async def _publish_what_is_due(self) -> None:
         now = time.monotonic()
         statuses = self.statuses()
-        for ready in ("True", "False", "Unknown"):
-            metrics.components.labels(ready).set(
-                sum(computed.ready == ready for computed, _ in statuses.values())
-            )
+        self._computed = {key: computed for key, (computed, _) in statuses.items()}
         took_the_lead = self._peers.leading and not self._led
         self._led = self._peers.leading
         differs_since, announced = {}, {}

@@ -78,7 +78,9 @@ class Certificates:
         if self.serving != content["tls.crt"] and (announced or not self.serving or self._expired()):
             self._newest = _context_for(content)
             self.serving = content["tls.crt"]
-            expiry = pki.read_certificates(self.serving)[0].not_valid_after_utc
+            certificate = pki.read_certificates(self.serving)[0]
+            expiry = certificate.not_valid_after_utc
+            metrics.certificate_start.set(certificate.not_valid_before_utc.timestamp())
             metrics.certificate_expiry.set(expiry.timestamp())
             log.info("serving a certificate that expires at %s", expiry.isoformat())
         self.ready.set()

@@ -14,6 +14,7 @@ from statecar.process import listeners
 from statecar.process.config import (
     HTTP_SERVERS,
     LOOPBACK,
+    SLOW_CALL_VARIABLE,
     Config,
     api_token_from_environment,
     default_ports,
@@ -21,6 +22,8 @@ from statecar.process.config import (
     origins,
     pluggable_socket_from_environment,
     resource_folders,
+    slow_call_threshold,
+    slow_call_threshold_from_environment,
 )
 from statecar.telemetry import logs
 
@@ -148,6 +151,12 @@ def add_arguments(_name: str, parser: argparse.ArgumentParser) -> None:
     add("--log-file", type=argparse.FileType("a", encoding="utf-8"), metavar="FILE", help="default: stdout")
     switch("--log-as-json", False, "one JSON object a line")
     switch("--enable-api-logging", False, "log each call's route and status")
+    add(
+        "--slow-call-threshold",
+        type=typed(slow_call_threshold),
+        metavar="DURATION",
+        help=f"log calls that take longer; 0 logs none (default: ${SLOW_CALL_VARIABLE}, or 1s)",
+    )
     add("--dapr-graceful-shutdown-seconds", type=int, default=-1, metavar="N", help="default: 5")
     add(
         "--dapr-block-shutdown-duration",
@@ -222,6 +231,7 @@ def _config(options: argparse.Namespace, identity: Identity) -> Config:
             options.read_buffer_size or options.dapr_http_read_buffer_size * 1024, Config.max_header_bytes
         ),
         api_logging=options.enable_api_logging,
+        slow_call_seconds=options.slow_call_threshold or slow_call_threshold_from_environment(),
         configuration=None if in_kubernetes else _optional_path(configuration),
         configuration_name=configuration if in_kubernetes and configuration else None,
         graceful_seconds=Config.graceful_seconds if graceful < 0 else graceful,

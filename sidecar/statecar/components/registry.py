@@ -37,6 +37,7 @@ class Registry:
         """Whether a Resiliency gives any store one."""
         self.move_targets: set[str] = set()
         """The Components that a `moveTo` names."""
+        self._past_targets: set[str] = set()
         self._snapshot: Snapshot | None = None
         self._policies = Policies()
         self._actor_store: str | None = None
@@ -49,6 +50,7 @@ class Registry:
             self._load_policies(snapshot)
         self._snapshot = snapshot
         assignments = with_targets(snapshot)
+        self._past_targets |= self.move_targets & self.slots.keys()
         self.move_targets = {
             target_name(definition)
             for each in snapshot.stores
@@ -57,8 +59,13 @@ class Registry:
         for name in self.slots.keys() - assignments.keys():
             log.info("store %s: removed", quote(name))
             self.slots.pop(name).close()
-            self.metrics.forget(name)
+            if name in self._past_targets and not self.metrics.has_calls(name):
+                self.metrics.forget(name)  # deleting it is the last step of a move, and no loss
+            elif name not in snapshot.awaited:
+                self.metrics.note_removal(name)
+            self._past_targets.discard(name)
         for name, assignment in assignments.items():
+            self.metrics.removed.pop(name, None)
             if name in self.slots:
                 self.slots[name].assign(assignment)
             else:
@@ -66,6 +73,14 @@ class Registry:
             self.slots[name].set_policy(self._policies.for_store(name))
         self.has_retry_policies = any(slot.policy.retry for slot in self.slots.values())
         self.slot_changed()
+
+    @property
+    def awaited(self) -> list[str]:
+        """The stores that will follow, once their secrets are fetched."""
+        return self._snapshot.awaited if self._snapshot else []
+
+    def has_known(self, name: str) -> bool:
+        return name in self.slots or name in self.metrics.removed or name in self.awaited
 
     def slot(self, name: str) -> Slot:
         if slot := self.slots.get(name):

@@ -1,11 +1,13 @@
 """How one sidecar was asked to run."""
 
+import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from statecar import text
 from statecar.components.definitions.identity import Identity
 from statecar.errors import Misconfigured
 from statecar.state.limits import DEFAULT_MAX_BODY_BYTES
@@ -13,6 +15,7 @@ from statecar.state.limits import DEFAULT_MAX_BODY_BYTES
 LOOPBACK = ("127.0.0.1", "::1")
 HTTP_SERVERS = ("builtin", "uvicorn")
 SOCKETS_FOLDER_VARIABLE = "DAPR_COMPONENTS_SOCKETS_FOLDER"
+SLOW_CALL_VARIABLE = "STATECAR_SLOW_CALL_THRESHOLD"
 DEFAULT_SOCKETS_FOLDER = "/tmp/dapr-components-sockets"
 
 
@@ -54,6 +57,7 @@ class Config:
     max_body_bytes: int = DEFAULT_MAX_BODY_BYTES
     max_header_bytes: int = 64 * 1024
     api_logging: bool = False
+    slow_call_seconds: float = 1.0
     configuration: Path | None = None
     configuration_name: str | None = None
     """In Kubernetes, the Configuration that the operator is to send. No state is served without it."""
@@ -68,6 +72,21 @@ def identity_of(app_id: str | None) -> Identity:
 
 def api_token_from_environment() -> str:
     return os.environ.get("DAPR_API_TOKEN", "").strip()
+
+
+def slow_call_threshold(written: str) -> float:
+    """Seconds. With 0, no call is slow."""
+    if (seconds := text.duration(written)) < 0:
+        raise ValueError("must not be negative")
+    return seconds or math.inf
+
+
+def slow_call_threshold_from_environment() -> float:
+    written = os.environ.get(SLOW_CALL_VARIABLE, "").strip()
+    try:
+        return slow_call_threshold(written) if written else Config.slow_call_seconds
+    except ValueError as error:
+        raise Misconfigured(f"{SLOW_CALL_VARIABLE} {error}") from None
 
 
 def default_ports(behind_dapr: bool) -> Ports:

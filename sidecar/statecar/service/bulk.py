@@ -11,6 +11,7 @@ from statecar.state import garbage
 from statecar.state.budget import Budget, Use
 from statecar.state.changes import Change
 from statecar.state.limits import ITEM_BYTES
+from statecar.telemetry.tally import tally
 
 _PARALLEL_WRITES = 64
 _WORKERS_PER_STORE = 1024
@@ -57,6 +58,7 @@ class BulkWriter:
             self._workers[name] -= 1
 
         wanted = min(_PARALLEL_WRITES, len(positions)) - 1
+        tally()  # now, so that the workers' waits count toward this request
         async with asyncio.TaskGroup() as workers:
             for same_key in queue:
                 while wanted and self._workers[name] < _WORKERS_PER_STORE:

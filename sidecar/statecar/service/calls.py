@@ -21,6 +21,7 @@ from statecar.errors import (
 )
 from statecar.state.retries import DEFAULT_RETRY, RetryPolicy, retried
 from statecar.state.store import Store
+from statecar.telemetry.tally import Spending, Spent, tally
 
 T = TypeVar("T")
 
@@ -91,6 +92,7 @@ class Calls:
     ) -> T:
         def again() -> Awaitable[T]:
             self._metrics.retries[slot.name, operation] += 1
+            tally().retries += 1
             return _attempt(self._registry.slot(slot.name), effect is not Effect.READ, attempt)
 
         own_policy = retry or slot.policy.retry
@@ -106,7 +108,9 @@ class Calls:
 
 
 async def _attempt(slot: Slot, writes: bool, attempt: Callable[[Store], Awaitable[T]]) -> T:
-    store = (slot.writable if writes else slot.serving) or await slot.store_when_tried(writes)
+    if not (store := slot.writable if writes else slot.serving):
+        with Spending(Spent.LOAD):
+            store = await slot.store_when_tried(writes)
     breaker = slot.breaker
     ticket = breaker.admit() if breaker else 0
     healthy = None
@@ -127,7 +131,7 @@ async def _attempt(slot: Slot, writes: bool, attempt: Callable[[Store], Awaitabl
 async def caller_leaves_within(seconds: float) -> bool:
     """A write must not land long after its caller has given up and moved on."""
     left = caller_left.get() or asyncio.Event().wait
-    with contextlib.suppress(TimeoutError):
+    with Spending(Spent.RETRY), contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await left()
             return True

@@ -12,11 +12,12 @@ waits for any other; and a claim may pass its share when the others in it are th
 import asyncio
 import enum
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from time import monotonic
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from statecar.errors import Overloaded
+from statecar.telemetry.tally import Spending, Spent
 
 T = TypeVar("T")
 
@@ -52,6 +53,14 @@ class Use(enum.Enum):
         self.max_waiting = max_waiting
 
 
+class Usage(NamedTuple):
+    store: str
+    use: Use
+    held: int
+    limit: int
+    waiting: int
+
+
 class _Share:
     def __init__(self, use: Use) -> None:
         self.use = use
@@ -69,7 +78,7 @@ class Budget:
     def __init__(self) -> None:
         self.held = 0
         self._shares: dict[tuple[str, str], _Share] = {}
-        self._waiting = 0
+        self.waiting = 0
         self._grant_is_due = False
 
     def claim(self, use: Use, store: str) -> "Claim":
@@ -77,6 +86,10 @@ class Budget:
         if not (share := self._shares.get((use.title, store))):
             share = self._shares[use.title, store] = _Share(use)
         return Claim(self, share)
+
+    def usage(self) -> Iterator[Usage]:
+        for (_, store), share in self._shares.items():
+            yield Usage(store, share.use, share.held, share.use.share, len(share.new) + len(share.growing))
 
     def fits(self, claim: "Claim", size: int) -> bool:
         share, more = claim.share, size - claim.size
@@ -124,7 +137,7 @@ class Budget:
         claim.wanted = size
         (share.growing if claim.size else share.new)[claim] = None
         share.held_by_waiters += claim.size
-        self._waiting += 1
+        self.waiting += 1
         if claim.size:  # another may have been waiting for this one to stop
             self._grant_soon()
 
@@ -132,13 +145,13 @@ class Budget:
         share = claim.share
         del (share.growing if claim.size else share.new)[claim]
         share.held_by_waiters -= claim.size
-        self._waiting -= 1
+        self.waiting -= 1
         claim.stop_waiting()
         self._grant_soon()
 
     def _grant_soon(self) -> None:
         """Not at once: a value's claim ends just before that of the reply that is made of it begins."""
-        if self._waiting and not self._grant_is_due:
+        if self.waiting and not self._grant_is_due:
             self._grant_is_due = True
             asyncio.get_running_loop().call_soon(self._grant)
 
@@ -205,7 +218,8 @@ class Claim:
         try:
             while self.wanted and (seconds := self.share.seconds_of_patience()) > 0:
                 timer = asyncio.get_running_loop().call_later(seconds, self._turn.set)
-                await self._turn.wait()
+                with Spending(Spent.ROOM):
+                    await self._turn.wait()
                 timer.cancel()
                 self._turn.clear()
         finally:

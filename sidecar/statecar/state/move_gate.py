@@ -16,6 +16,7 @@ from statecar.state.lease import LEASE_SECONDS, Lease
 from statecar.state.move_journal import Consent, Journal, Source, Use, erase
 from statecar.state.move_record import Arrival, Move, place_id
 from statecar.stores.base import Record, Write
+from statecar.telemetry.tally import Spending, Spent
 from statecar.text import quote
 
 log = logging.getLogger(__name__)
@@ -222,7 +223,8 @@ class Gate(Generic[S]):
                 if not (journal := self._journal) or self._is_closed:
                     return await (await self._gate_of_heir()).confirm_write(writes, arrival)
                 if self.move.hold:
-                    await self._wait_out_hold()
+                    with Spending(Spent.MOVE):
+                        await self._wait_out_hold()
                 elif journal is listed_in:
                     await self._join()
                 else:

@@ -46,6 +46,7 @@ from statecar.stores.base import KeyPage, Read, Record
 from statecar.stores.base import Shard as Shard
 from statecar.stores.base import Write as Write
 from statecar.stores.json_bounds import is_json
+from statecar.telemetry.tally import Spending, Spent, tally
 from statecar.text import quote
 
 T = TypeVar("T")
@@ -196,8 +197,10 @@ class Store:
             raise without_secrets(error, self.plan, OutcomeUnknown if writes else StoreFailure) from None
         finally:
             backend.in_flight -= 1
-        heir = await gate.next_store()
-        await heir._backend.wait_for_room(MAX_CALLS_IN_FLIGHT // 2)  # noqa: SLF001  # held calls come at once
+        with Spending(Spent.MOVE):
+            heir = await gate.next_store()
+            # Held calls come at once.
+            await heir._backend.wait_for_room(MAX_CALLS_IN_FLIGHT // 2)  # noqa: SLF001
         return await heir.run(attempt, writes, asked_timeout)
 
     async def get(self, key: str, options: ReadOptions = PLAIN_READ, space: Space = PLAIN) -> Record | None:
@@ -285,6 +288,7 @@ class Store:
                 break
         garbage.handled(size)
         batch.saw(len(results), size)
+        tally().keys_read += len(results)
         return results
 
     def claim(self, use: Use) -> Claim:

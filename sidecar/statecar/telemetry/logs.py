@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from typing import TextIO
 
 from statecar import __version__
+from statecar.telemetry.log_fields import Fields
+from statecar.telemetry.log_limit import LIMIT
 
 LEVELS = {
     "debug": logging.DEBUG,
@@ -29,19 +31,24 @@ class _Formatter(logging.Formatter):
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         level, message = record.levelname.lower().replace("critical", "fatal"), super().format(record)
         if self._as_json:
+            own = {"msg": record.msg.title, **record.msg.fields} if isinstance(record.msg, Fields) else {}
             return json.dumps(
-                {"time": time, "level": level, "scope": record.name, "msg": message, **self._fixed}
+                {"time": time, "level": level, "scope": record.name, "msg": message, **own, **self._fixed}
             )
         return f"{time} {level:<7} " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
+
+
+def _is_shown(record: logging.LogRecord) -> bool:
+    """Drops database clients' logs, which can hold credentials and values. We log their errors ourselves."""
+    if record.name.startswith(("uvicorn", "asyncio", "opentelemetry")):
+        return LIMIT.filter(record)
+    return record.name.startswith("statecar")
 
 
 def configure(app_id: str, level: str, as_json: bool, file: TextIO | None = None) -> None:
     handler = logging.StreamHandler(file or sys.stdout)
     handler.setFormatter(_Formatter(app_id, as_json))
-    # Drop database clients' logs, which can hold credentials and values. We log their exceptions ourselves.
-    handler.addFilter(
-        lambda record: record.name.startswith(("statecar", "uvicorn", "asyncio", "opentelemetry"))
-    )
+    handler.addFilter(_is_shown)
     logging.captureWarnings(True)
     logging.basicConfig(level=max(LEVELS[level], logging.WARNING), handlers=[handler], force=True)
     logging.getLogger("statecar").setLevel(LEVELS[level])

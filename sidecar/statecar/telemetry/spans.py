@@ -10,7 +10,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
-from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace import Span, SpanKind, StatusCode, format_trace_id, get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 if TYPE_CHECKING:
@@ -57,6 +57,10 @@ class Spans:
             outgoing: dict[str, str] = {}
             self._propagator.inject(outgoing)
             yield Call(span, outgoing.get("traceparent", "").encode())
+
+    def current_trace_id(self) -> str:
+        context = get_current_span().get_span_context()
+        return format_trace_id(context.trace_id) if context.is_valid else ""
 
     def close(self) -> None:
         """Flushes with a time limit, so that a collector that is down does not hold up the exit."""

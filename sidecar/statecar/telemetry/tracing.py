@@ -40,6 +40,12 @@ class Tracer:
             threading.Thread(target=self.spans.close, daemon=True).start()
         self._export, self.spans = export, _start(self._app_id, export) if export else None
 
+    def trace_id(self, traceparent: bytes) -> str:
+        """That of the call being served, which came with this header. Empty if it has none."""
+        if is_traceparent(traceparent):
+            return traceparent.split(b"-")[1].decode()
+        return self.spans.current_trace_id() if self.spans else ""
+
     def close(self) -> None:
         if self.spans:
             self.spans.close()

@@ -47,6 +47,7 @@ FLAGS_APPLIED = {
     "dapr-graceful-shutdown-seconds": "1",
     "dapr-block-shutdown-duration": "1s",
     "enable-api-logging": "true",
+    "slow-call-threshold": "250ms",
     "enable-metrics": "false",
     "metrics-port": "1",
     "metrics-listen-address": "127.0.0.2",

@@ -1,15 +1,15 @@
 """A database's notifications, shared by all who watch one space."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 
 from statecar.errors import NotSupported, StateError
 from statecar.state.keys import Space
 from statecar.state.store import Store
+from statecar.telemetry.log_limit import limited_logger
 from statecar.text import quote
 
-log = logging.getLogger(__name__)
+log = limited_logger(__name__)
 
 _SHORTEST_PAUSE = 0.1
 _LONGEST_PAUSE = 5.0

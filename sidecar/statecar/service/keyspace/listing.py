@@ -14,6 +14,7 @@ from statecar.state.batches import BYTES_PER_KEY, size_of_values
 from statecar.state.limits import MAX_ITEMS
 from statecar.state.reads import KeyPage, Result
 from statecar.state.scan import KEYS_PER_PAGE
+from statecar.telemetry.tally import tally
 
 DEFAULT_LIMIT = 1000
 _SECONDS_PER_PAGE = 2.0
@@ -98,6 +99,7 @@ async def _advance(scan: BudgetedScan, at: _Position, limit: int, values: bool) 
             added = sum(map(len, keys)) + size_of_values(found)
         else:
             listing.keys += keys
+            tally().keys_read += len(keys)
             added = sum(map(len, keys))
         at.spare = page.keys[len(keys) :]
         if at.spare and is_in_key_order(page):

@@ -9,6 +9,7 @@ from statecar.service.keyspace.scope import Scope
 from statecar.service.operations import StateService
 from statecar.state.changes import Change
 from statecar.state.store import Store
+from statecar.telemetry.tally import tally
 
 
 async def delete_prefix(service: StateService, name: str, scope: Scope) -> int:
@@ -44,6 +45,7 @@ async def _delete_each(service: StateService, name: str, scope: Scope, scan: Bud
     scan.pin.hold(store)
     try:
         async for page in scan.pages():
+            tally().keys_read += len(page.keys)
             changes = [
                 Change(
                     key,

@@ -134,6 +134,8 @@ class BudgetedScan(ScopeScan):
         self._kept = self._page_bytes = self._needed = 0
         self._selected_in: Store | None = None
         self.may_push_down = True
+        self.is_unindexed = False
+        """Set by a query once the database has given it no candidates."""
 
     def __enter__(self) -> Self:
         return self

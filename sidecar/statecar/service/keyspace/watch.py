@@ -8,6 +8,7 @@ Watchers of one scope are woken together, and share their reads.
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from collections.abc import AsyncGenerator, Hashable
 
 from statecar.errors import Misconfigured, Overloaded, StoreFailure, Unavailable
@@ -37,6 +38,7 @@ class Watches:
         self.groups: dict[Hashable, _Group] = {}
         self.feeds: dict[tuple[int, Space], Feed] = {}
         self.count = 0
+        self.by_store: Counter[str] = Counter()
 
     async def watch(self, name: str, scope: Scope) -> AsyncGenerator[Batch | None]:
         """Yields changes, with no record for a delete; and None once, when the current state is complete.
@@ -47,6 +49,7 @@ class Watches:
         if self.count >= MAX_WATCHES:
             raise Overloaded(f"this sidecar is at its limit of {MAX_WATCHES} watches")
         self.count += 1
+        self.by_store[name] += 1
         watch = _Watch(self, name, scope)
         started = synced = False
         try:
@@ -68,6 +71,7 @@ class Watches:
                 await watch.rest()
         finally:
             self.count -= 1
+            self.by_store -= Counter([name])  # drops a count of 0, as the name may be any text
             watch.close()
 
 

@@ -6,7 +6,6 @@ Either way, each value is judged here.
 import asyncio
 import contextlib
 import hashlib
-import logging
 from collections.abc import Awaitable, Callable
 from time import perf_counter
 from typing import Any, TypeVar
@@ -26,9 +25,11 @@ from statecar.state.selector import Candidates
 from statecar.state.store import Store
 from statecar.stores.documents import document
 from statecar.stores.query import Selection, Totals
+from statecar.telemetry.log_limit import limited_logger
+from statecar.telemetry.tally import Spending, Spent, tally
 from statecar.text import quote
 
-log = logging.getLogger(__name__)
+log = limited_logger(__name__)
 
 T = TypeVar("T")
 
@@ -50,7 +51,8 @@ async def answer(
 ) -> T:
     """Starts `work` afresh whenever an index that it relied on is set aside, or the database is too slow."""
     started, succeeded, name = perf_counter(), False, service.registry.slot(name).name
-    may_push_down = True
+    may_push_down, metrics, noted = True, service.registry.metrics, tally()
+    read_before = noted.keys_read
     try:
         for _ in range(MAX_INDEXES):
             with BudgetedScan(service, name, scope) as scan, contextlib.suppress(IndexSetAside):
@@ -63,11 +65,14 @@ async def answer(
                     )
                     may_push_down = False
                     continue
+                finally:
+                    metrics.scans[name] += scan.is_unindexed
                 succeeded = True
                 return result
         raise Unavailable("the store's indexes kept changing during this call")
     finally:
-        service.registry.metrics.calls[name, "query", succeeded].observe(perf_counter() - started)
+        metrics.keys_read[name] += noted.keys_read - read_before
+        metrics.calls[name, "query", succeeded].observe(perf_counter() - started)
 
 
 class Matches:
@@ -92,13 +97,15 @@ class Matches:
         """False if the database cannot help, in which case nothing was taken."""
         wanted, cursor = self._wanted, None
         while self._may_push_down and (page := await self._scan.candidates(wanted, cursor)) is not None:
-            await self._judge_candidates(page, take, take_ordered)
+            with Spending(Spent.FILTER):
+                await self._judge_candidates(page, take, take_ordered)
             if (cursor := page.cursor) is None or is_enough():
                 return True
             wanted = replace(wanted, limit=min(_GROWTH * wanted.limit, MOST_CANDIDATES))
             await asyncio.sleep(0)
         if cursor is not None:
             raise IndexSetAside("the store changed its plan")
+        self._scan.is_unindexed = True
         return False
 
     async def from_scan(self, take: Take) -> None:
@@ -119,18 +126,20 @@ class Matches:
             most = max(self._wanted.limit - self.keys_read, 0) or self.keys_read
             batch = await self._scan.some_values(keys[:most], page.partitions)
             self.keys_read += len(batch)
-            for at in range(len(batch)):  # no variable may keep a value past its batch
-                while not self._consider(keys[at], batch[at], take):
-                    await self._scan.wait_to_keep()
-                if is_enough():
-                    return True
-                await self._end_of_row()
+            with Spending(Spent.FILTER):
+                for at in range(len(batch)):  # no variable may keep a value past its batch
+                    while not self._consider(keys[at], batch[at], take):
+                        await self._scan.wait_to_keep()
+                    if is_enough():
+                        return True
+                    await self._end_of_row()
             del keys[: len(batch)], batch
         return False
 
     async def _judge_candidates(self, page: Candidates, take: Take, take_ordered: Take) -> None:
         count = len(page.loose) + len(page.ordered)
         self.keys_read += count
+        tally().keys_read += count
         for rows, taker in ((page.loose, take), (page.ordered, take_ordered)):
             for at in range(len(rows)):
                 if self._scan.scope.holds(key := rows[at][0]) and self._is_new(key):

@@ -63,6 +63,7 @@ async def in_store_order(
 ) -> str | None:
     """Returns the next page's token."""
     scan.pin.hold(store)
+    scan.is_unindexed = True
     given = {at.given[start : start + _DIGEST_BYTES] for start in range(0, len(at.given), _DIGEST_BYTES)}
     cursor, stride = at.cursor, _FULL_PAGE_KEYS
     while True:

@@ -15,6 +15,7 @@ from statecar.service.pin import DataMoved, Pin
 from statecar.state.limits import MAX_CALLS_IN_FLIGHT
 from statecar.state.retries import RetryPolicy
 from statecar.state.store import Store
+from statecar.telemetry.tally import Spending, Spent, tally
 
 T = TypeVar("T")
 
@@ -49,13 +50,16 @@ class Attempts:
         self._waiting[name] += 1
         try:
             async with contextlib.AsyncExitStack() as turns:
-                for key in sorted(set(contended)):  # in one order, so that two calls cannot deadlock
-                    await turns.enter_async_context(self._turns.setdefault((name, key), asyncio.Lock()))
+                with Spending(Spent.CONTENTION):
+                    for key in sorted(set(contended)):  # in one order, so that two calls cannot deadlock
+                        await turns.enter_async_context(self._turns.setdefault((name, key), asyncio.Lock()))
                 while (started := monotonic()) < deadline:
                     result = await calls.run(name, operation, Effect.CONDITIONAL_WRITE, attempt, retry)
                     if result is not None:
                         return result
-                    await asyncio.sleep(random.uniform(0, min(monotonic() - started, _LONGEST_PAUSE)))
+                    tally().retries += 1
+                    with Spending(Spent.CONTENTION):
+                        await asyncio.sleep(random.uniform(0, min(monotonic() - started, _LONGEST_PAUSE)))
         finally:
             self._waiting[name] -= 1
             if not self._waiting[name]:  # the name may be any text
@@ -79,6 +83,7 @@ class Attempts:
             doubt = error.with_traceback(None)
         deadline, pause = monotonic() + SETTLE_SECONDS, _LONGEST_PAUSE
         while monotonic() < deadline and not await caller_leaves_within(pause):
+            tally().retries += 1
             try:
                 return await self.repeat(name, operation, attempt, contended, retry, pin)
             except (Conflict, Refused):

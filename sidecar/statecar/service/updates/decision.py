@@ -15,6 +15,7 @@ from statecar.state.keys import Space
 from statecar.state.limits import MAX_REPLY_BYTES
 from statecar.state.reads import ReadOptions, Record
 from statecar.state.store import Store, Write
+from statecar.telemetry.tally import tally
 
 _PARALLEL_READS = 8
 
@@ -103,6 +104,7 @@ async def _read(store: Store, operations: Sequence[Operation], space: Space) -> 
     edited = {each.change.key for each in operations if each.edit}
     keys: dict[str, _Key] = {}
     size = 0
+    tally().keys_read += len(wanted)
 
     async def read(change: Change) -> None:
         nonlocal size

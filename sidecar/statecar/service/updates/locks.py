@@ -35,6 +35,7 @@ from statecar.state.keys import check_key, check_length
 from statecar.state.plan import MAX_TTL
 from statecar.state.store import Store, Write
 from statecar.stores.locks import LOCK_NAME, Holder
+from statecar.telemetry.tally import tally
 
 MAX_WAIT_SECONDS = 60
 MAX_WAITERS = 1024
@@ -148,6 +149,7 @@ class Locks:
         # Only the first of this sidecar's waiters asks the store.
         queue = self._queues.setdefault((name, lock.resource), asyncio.Lock())
         self._waiters[name] += 1
+        waiting_since = monotonic()
         try:
             try:
                 async with asyncio.timeout(deadline - monotonic()):
@@ -166,6 +168,7 @@ class Locks:
                 queue.release()
         finally:
             self._waiters[name] -= 1
+            tally().asked_wait = max(min(monotonic(), deadline) - waiting_since, 0.0)
 
     async def renew(self, name: str, lock: Lock, expiry: int) -> Status:
         _check_expiry(expiry)

@@ -46,6 +46,8 @@ class Failure:
     error_code: str
     reason: str
     message: str
+    kind: type[StateError]
+    """Of the error that decided these."""
 
 
 def describe(error: StateError, operation_code: str) -> Failure:
@@ -53,7 +55,7 @@ def describe(error: StateError, operation_code: str) -> Failure:
     cause = _bulk_cause(error) if isinstance(error, BulkFailure) else error
     http_status, grpc_status, code = next(_TABLE[kind] for kind in type(cause).__mro__ if kind in _TABLE)
     code = code or operation_code
-    return Failure(http_status, grpc_status, code, cause.reason or code, str(error))
+    return Failure(http_status, grpc_status, code, cause.reason or code, str(error), type(cause))
 
 
 def _bulk_cause(bulk: BulkFailure) -> StateError:

@@ -23,7 +23,9 @@ async def running(sidecar: Sidecar) -> AsyncIterator[None]:
     try:
         async with asyncio.TaskGroup() as tasks:
             loading = tasks.create_task(source.run(sidecar.policy))
+            measuring = tasks.create_task(sidecar.reporter.lag.run())
             yield
+            measuring.cancel()
             loading.cancel()
     finally:
         await sidecar.registry.close()

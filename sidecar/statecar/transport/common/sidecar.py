@@ -19,6 +19,7 @@ from statecar.state.budget import Claim, Use
 from statecar.telemetry.tracing import Tracer
 from statecar.text import is_true
 from statecar.transport.common.policy import Policy
+from statecar.transport.common.reporting import Reporter
 
 MAX_ATTRIBUTE_BYTES = 2**20
 
@@ -38,6 +39,7 @@ class Sidecar:
         """Set when the servers are to finish the calls in flight and take no more."""
         self.tracer = Tracer(config.identity.app_id)
         self.policy = Policy(config, self.registry, self.tracer)
+        self.reporter = Reporter(self.registry, self.tracer, config.slow_call_seconds)
         self._token = config.api_token.encode()
         self._attributes: dict[str, str] = {}
 

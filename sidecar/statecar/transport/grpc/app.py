@@ -2,18 +2,21 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import AsyncIterator
+from time import perf_counter
 
 from google.protobuf.message import Message
 
-from statecar.errors import StateError, Unavailable
+from statecar.errors import OutcomeUnknown, StateError, Unavailable
 from statecar.http2.header_blocks import encode_block
 from statecar.http2.request_headers import Headers
 from statecar.http2.stream import Stream
 from statecar.state.budget import SMALL_BYTES
+from statecar.telemetry.log_limit import limited_logger
+from statecar.telemetry.tally import Failed, tally, tally_if_any
 from statecar.text import quote
 from statecar.transport.common.failures import Failure, describe
+from statecar.transport.common.reporting import BAD_TOKEN, CALLER_LEFT, DEADLINE_EXCEEDED, fail_with, mistake
 from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.grpc import messages_pb2 as pb
 from statecar.transport.grpc.methods import health, locks, state
@@ -24,7 +27,7 @@ from statecar.transport.grpc.wire.call import Call
 from statecar.transport.grpc.wire.framing import ACCEPTED_ENCODINGS, frame, timeout_seconds
 from statecar.transport.grpc.wire.status import CallFailed, Code
 
-log = logging.getLogger(__name__)
+log = limited_logger(__name__)
 
 METHODS = (
     state.service.methods | locks.service.methods | sidecar_methods.service.methods | health.service.methods
@@ -53,6 +56,7 @@ class GrpcApp:
         self._context: object = sidecar
         """What each method's handler is given."""
         self._tracer, self._policy = sidecar.tracer, sidecar.policy
+        self._reporter, self._slow_seconds = sidecar.reporter, sidecar.reporter.slow_seconds
         self._has_token = bool(sidecar.config.api_token)
         self._draining = sidecar.draining
 
@@ -73,6 +77,7 @@ class GrpcApp:
         outcome: Outcome
         if b"te" not in headers:  # the call could run, but its status might never reach the caller
             outcome = CallFailed(Code.INVALID_ARGUMENT, 'gRPC needs the header "te: trailers"')
+            self._reporter.count(mistake("ERR_MALFORMED_REQUEST"))
         elif method := self._methods.get(path):
             if (spans := self._tracer.spans) and method.needs_token:
                 with spans.call(path.decode(), traceparent, headers.get(b"tracestate", b"")) as span:
@@ -88,6 +93,7 @@ class GrpcApp:
             return await self._stream(call, replies)
         else:
             outcome = _unimplemented(path.decode(errors="replace"), headers)
+            self._reporter.count(mistake(outcome.reason or "ERR_NOT_FOUND"))
 
         if headers.get(b"user-agent", b"").startswith(node_clients.USER_AGENT):
             with contextlib.suppress(asyncio.CancelledError):  # a shutdown ends the wait, not the reply
@@ -113,7 +119,9 @@ class GrpcApp:
             and method.needs_token
             and not sidecar.accepts_token(headers.get(b"dapr-api-token", b""))
         ):
+            self._reporter.count(BAD_TOKEN)
             return CallFailed(Code.UNAUTHENTICATED, "invalid api token", "Unauthorized")
+        started, request = perf_counter(), None
         try:
             if self._draining.is_set() and method.needs_token:
                 raise Unavailable(f"{SHUTTING_DOWN}; nothing was written")
@@ -138,24 +146,34 @@ class GrpcApp:
                 call.count_reply(request, len(framed))
             return framed
         except StateError as error:
-            return self._failed(describe(error, method.error_code))
+            return self._failed(fail_with(error, method.error_code))
         except CallFailed as failed:
+            tally().fail(mistake("ERR_MALFORMED_REQUEST"))
             return failed
         except TimeoutError:
+            tally().fail(DEADLINE_EXCEEDED)
             return CallFailed(
                 Code.DEADLINE_EXCEEDED, "the deadline passed; a write may still have been applied"
             )
         except asyncio.CancelledError:
             if not call.stream.task:
+                tally().fail(CALLER_LEFT)
                 raise
-            cause = "the sidecar stopped before the call finished"
+            return _in_doubt(method, "the sidecar stopped before the call finished")
         except Exception:
             log.exception("a gRPC call failed unexpectedly")
-            cause = "the sidecar failed; its log has the cause"
+            return _in_doubt(method, "the sidecar failed; its log has the cause")
         finally:
             if call.item_room:
                 call.item_room.release()
-        return CallFailed(Code.INTERNAL, cause, "OUTCOME_UNKNOWN")
+            if perf_counter() - started > self._slow_seconds or tally_if_any():
+                self._report(method, call, request, perf_counter() - started)
+
+    def _report(self, method: Method, call: Call, request: Message | None, seconds: float) -> None:
+        if noted := self._reporter.notable(seconds):
+            headers = call.stream.headers
+            api, trace = headers[b":path"].decode(), trace_context.traceparent_of(headers)
+            self._reporter.report(noted, seconds, call.store_name(request), method.error_code, api, trace)
 
     def _failed(self, failure: Failure) -> CallFailed:
         return CallFailed.of(failure)
@@ -188,6 +206,11 @@ class GrpcApp:
 
 def _code(outcome: Outcome) -> Code:
     return outcome.code if isinstance(outcome, CallFailed) else Code.OK
+
+
+def _in_doubt(method: Method, cause: str) -> CallFailed:
+    tally().fail(Failed(method.error_code, OutcomeUnknown.reason, "server"))
+    return CallFailed(Code.INTERNAL, cause, OutcomeUnknown.reason)
 
 
 def _unimplemented(path: str, headers: Headers) -> CallFailed:

@@ -19,6 +19,7 @@ from statecar.errors import StateError
 from statecar.process.config import Config
 from statecar.text import quote
 from statecar.transport.common.failures import describe
+from statecar.transport.common.reporting import HEAD_TOO_LARGE, labels_of, mistake
 from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.http.exchange import Exchange, ReplyResponse, route_path
 from statecar.transport.http.replies import error_reply, failure_reply
@@ -100,6 +101,8 @@ class _GuardMiddleware:
             raise RuntimeError("Statecar's stores are not open: run the application's lifespan")
         exchange = scope[_EXCHANGE] = Exchange(state.sidecar, scope, receive)
         request = exchange.request
+        if exchange.head_refusal:
+            state.sidecar.reporter.count(HEAD_TOO_LARGE)
         try:
             if refusal := exchange.head_refusal or state.guard.refusal(request.path, request.headers):
                 await ReplyResponse(refusal)(scope, receive, send)
@@ -151,17 +154,20 @@ async def _no_such_route(request: requests.Request, error: HTTPException) -> Res
     allowed = [method for route in ROUTES if route.pattern.fullmatch(raw_path) for method in route.methods]
     if error.status_code == 405 or allowed:
         allow = ", ".join(allowed) or (error.headers or {}).get("Allow", "")
-        reply = error_reply(405, "ERR_METHOD_NOT_ALLOWED", f"{quote(path)} takes {allow}")
+        reply = error_reply(405, code := "ERR_METHOD_NOT_ALLOWED", f"{quote(path)} takes {allow}")
         reply.headers.append((b"allow", allow.encode()))
     elif _OTHER_DAPR_API.match(path) or "dapr-app-id" in request.headers:
         message = f"Statecar serves only Dapr's state and lock APIs, and {quote(path)} is not part of them"
-        reply = error_reply(501, "ERR_API_UNIMPLEMENTED", message)
+        reply = error_reply(501, code := "ERR_API_UNIMPLEMENTED", message)
     else:
         reply = error_reply(
-            404, "ERR_NOT_FOUND", f"there is no route {quote(path)}; /openapi.json lists them"
+            404, code := "ERR_NOT_FOUND", f"there is no route {quote(path)}; /openapi.json lists them"
         )
+    request.app.state.sidecar.reporter.count(mistake(code))
     return ReplyResponse(reply)
 
 
-async def _state_error(_request: requests.Request, error: StateError) -> Response:
-    return ReplyResponse(failure_reply(describe(error, "ERR_STATE_GET")))
+async def _state_error(request: requests.Request, error: StateError) -> Response:
+    failure = describe(error, "ERR_STATE_GET")
+    request.app.state.sidecar.reporter.count(labels_of(failure))
+    return ReplyResponse(failure_reply(failure))

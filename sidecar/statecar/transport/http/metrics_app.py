@@ -13,7 +13,7 @@ def metrics_app(sidecar: Sidecar) -> ASGIApp:
             render,
         )
 
-        text = render(sidecar.registry) if sidecar.policy.configuration.metrics_enabled else b""
+        text = render(sidecar) if sidecar.policy.configuration.metrics_enabled else b""
         await Response(text, media_type=CONTENT_TYPE)(scope, receive, send)
 
     return app

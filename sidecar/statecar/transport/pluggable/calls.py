@@ -29,6 +29,9 @@ class ComponentCall(Call):
     }
     size_factor = 2  # daprd adds prefixes and encryption to a request that was within the limit
 
+    def store_name(self, request: Message | None) -> str:
+        return component_name(self.stream.headers)
+
     def _store_of(self, request: Message) -> str:
         return component_name(self.stream.headers)
 

@@ -7,15 +7,15 @@ On SIGHUP, which it also sends itself when a Configuration or Resiliency is edit
 same process, with that same first key. On the socket this looks just like a new daprd.
 """
 
-import logging
 from pathlib import Path
 
 import msgspec
 
 from statecar.state.encryption import Cipher
 from statecar.state.keys import SEPARATOR
+from statecar.telemetry.log_limit import limited_logger
 
-log = logging.getLogger(__name__)
+log = limited_logger(__name__)
 
 NO_KEY = ""
 DROPPED_KEY = "-"

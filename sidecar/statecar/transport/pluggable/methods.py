@@ -16,6 +16,7 @@ from statecar.state.keys import OUTBOX, PLAIN, Space, check_key
 from statecar.state.limits import check_item_count
 from statecar.state.options import overlaid
 from statecar.state.reads import ReadOptions, Record, Result
+from statecar.telemetry.tally import tally
 from statecar.text import quote
 from statecar.transport.common.records import drained, record_metadata
 from statecar.transport.grpc.methods.state import in_parts, read_options, to_change
@@ -80,6 +81,7 @@ async def get(daprd: Daprd, request: pb.GetRequest, headers: Headers) -> pb.GetR
         record = await daprd.service.get_in(component.name, key, options, space)
     if not record:
         if space is OUTBOX:
+            tally().asked_wait = _MISSING_MARKER_PAUSE
             await asyncio.sleep(_MISSING_MARKER_PAUSE)
         return None
     reply = pb.GetResponse()  # its keyword arguments are slower

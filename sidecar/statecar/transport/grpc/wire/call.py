@@ -9,6 +9,7 @@ from statecar.errors import BadRequest, TooLarge
 from statecar.http2.stream import Stream
 from statecar.state.budget import SMALL_BYTES, Claim, Use
 from statecar.state.limits import FEW_ITEMS, ITEM_BYTES, MAX_ITEMS
+from statecar.telemetry.tally import Spending, Spent
 from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.common.upload import Upload
 from statecar.transport.grpc import messages_pb2 as pb
@@ -26,7 +27,7 @@ _NAME_FIELD_BYTES = 2 + 255
 class Call(Upload):
     """The `Receiver` of an HTTP/2 stream."""
 
-    __slots__ = ("_sidecar", "expected_size", "item_room", "large_calls", "stream")
+    __slots__ = ("_named_store", "_sidecar", "expected_size", "item_room", "large_calls", "stream")
 
     item_fields: ClassVar[dict[type[Message], str]] = {
         pb.GetBulkStateRequest: "keys",
@@ -40,6 +41,7 @@ class Call(Upload):
     def __init__(self, sidecar: Sidecar, stream: Stream, large_calls: set["Call"]) -> None:
         Upload.__init__(self)
         self._sidecar = sidecar
+        self._named_store: str | None = ""
         self.stream = stream
         self.expected_size = _SMALL_CALL_BYTES
         self.item_room: Claim | None = None
@@ -69,6 +71,10 @@ class Call(Upload):
             self.reply_room = self._sidecar.claim(Use.REPLY, self._store_of(request))
             self.reply_room.charge(size)
 
+    def store_name(self, request: Message | None) -> str | None:
+        """With no `request`, as far as the start of a large message told."""
+        return self._named_store if request is None else self._store_of(request)
+
     def _on_more_than_expected(self) -> None:
         if not self.is_wanted:
             return
@@ -77,6 +83,7 @@ class Call(Upload):
         self.expected_size = PREFIX.size + size
         self.large_calls.add(self)
         if size > limit:
+            self._named_store = self._store_at(start[PREFIX.size :], compressed)
             self.refuse(_too_large(limit))
         elif self.size > self.expected_size:
             self.refuse(_goes_on())
@@ -89,7 +96,8 @@ class Call(Upload):
 
     async def message(self, kind: type[M]) -> M:
         if not self.ended or self.room or self.failure:
-            await self.arrive()
+            with Spending(Spent.BODY):
+                await self.arrive()
         if self.size < PREFIX.size:
             raise _cut_short()
         body, limit = self._buffer.getvalue(), self._sidecar.config.max_body_bytes * self.size_factor
@@ -114,7 +122,8 @@ class Call(Upload):
             kind in self.item_fields
             and FEW_ITEMS < (count := len(getattr(message, self.item_fields[kind]))) <= MAX_ITEMS
         ):
-            self.item_room = self._sidecar.claim(Use.ITEMS, self._store_of(message))
+            self._named_store = self._store_of(message)
+            self.item_room = self._sidecar.claim(Use.ITEMS, self._named_store)
             self.item_room.request(count * ITEM_BYTES)
             if self.item_room.wanted:
                 del message  # only its bytes wait
@@ -137,7 +146,8 @@ class Call(Upload):
         return inflate(data, self.stream.headers.get(b"grpc-encoding", b"identity"), most)
 
     def _admit(self, start: bytes, compressed: bool, size: int) -> None:
-        self.admit(self._sidecar.claim(Use.BODY, self._store_at(start, compressed)), size)
+        self._named_store = self._store_at(start, compressed)
+        self.admit(self._sidecar.claim(Use.BODY, self._named_store), size)
 
     def _store_of(self, request: Message) -> str | None:
         return getattr(request, "store_name", None)

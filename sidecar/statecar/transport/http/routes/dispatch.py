@@ -1,15 +1,17 @@
 """What every state route does around its handler: checks, errors, tracing and the API log."""
 
 import asyncio
-import logging
 import re
 from collections.abc import Coroutine
+from time import perf_counter
 from typing import Any
 
 from statecar.errors import OutcomeUnknown, StateError, Unavailable
 from statecar.state.budget import SMALL_BYTES, Use
+from statecar.telemetry.log_limit import limited_logger
+from statecar.telemetry.tally import Spending, Spent, tally, tally_if_any
 from statecar.telemetry.tracing import is_traceparent
-from statecar.transport.common.failures import describe
+from statecar.transport.common.reporting import CALLER_LEFT, fail_with
 from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.http.replies import Reply, failure_reply
 from statecar.transport.http.request import Request, path_part
@@ -23,7 +25,7 @@ from statecar.transport.http.routes.unapplied import (
     take_idempotency_key,
 )
 
-log = logging.getLogger(__name__)
+log = limited_logger(__name__)
 
 ROUTES = (*state.router.routes, *extra.router.routes, *locks.router.routes)
 _PERCENT = ord("%")  # `in` is much faster with an int than with bytes
@@ -33,6 +35,7 @@ class Dispatcher:
     def __init__(self, sidecar: Sidecar) -> None:
         self._sidecar = sidecar
         self._tracer, self._policy = sidecar.tracer, sidecar.policy
+        self._slow_seconds = sidecar.reporter.slow_seconds
 
     def call(self, route: Route, match: re.Match[bytes], request: Request) -> Coroutine[Any, Any, Reply]:
         """A failure, or a cancellation, becomes an error reply."""
@@ -57,6 +60,7 @@ class Dispatcher:
         return reply
 
     async def _run(self, route: Route, match: re.Match[bytes], request: Request) -> Reply:
+        started = perf_counter()
         try:
             if self._policy.restricts:
                 self._policy.check("http", route.apis)
@@ -69,7 +73,8 @@ class Dispatcher:
                 take_idempotency_key(request)
             request.only_reads = route.only_reads
             if not request.ended or request.room or request.failure:  # most bodies are here, and small
-                await request.arrive()
+                with Spending(Spent.BODY):
+                    await request.arrive()
             decode = bytes.decode if request.path.isascii() and _PERCENT not in request.path else path_part
             reply = await route.handler(self._sidecar, request, *map(decode, match.groups()))
             if len(reply.body) > SMALL_BYTES:
@@ -77,15 +82,25 @@ class Dispatcher:
                 request.reply_room.charge(len(reply.body))
             return reply
         except StateError as error:
-            return failure_reply(describe(error, route.error_code))
+            return failure_reply(fail_with(error, route.error_code))
         except asyncio.CancelledError:
-            if route.only_reads:
-                stopped = Unavailable(
-                    "the read stopped, as the sidecar did or its caller closed the connection"
-                )
-                return failure_reply(describe(stopped, route.error_code))
-            doubt = "the sidecar stopped before the call finished"
+            return failure_reply(fail_with(self._cancelled(route), route.error_code))
         except Exception:
             log.exception("an HTTP call failed unexpectedly")
-            doubt = "the sidecar failed; its log has the cause"
-        return failure_reply(describe(OutcomeUnknown(doubt), route.error_code))
+            doubt = OutcomeUnknown("the sidecar failed; its log has the cause")
+            return failure_reply(fail_with(doubt, route.error_code))
+        finally:
+            if perf_counter() - started > self._slow_seconds or tally_if_any():
+                self._report(route, request, perf_counter() - started)
+
+    def _cancelled(self, route: Route) -> StateError:
+        if not route.only_reads:
+            return OutcomeUnknown("the sidecar stopped before the call finished")
+        if not self._sidecar.draining.is_set():
+            tally().fail(CALLER_LEFT)
+        return Unavailable("the read stopped, as the sidecar did or its caller closed the connection")
+
+    def _report(self, route: Route, request: Request, seconds: float) -> None:
+        if noted := (reporter := self._sidecar.reporter).notable(seconds):
+            api, trace = f"{request.method.decode()} {route.path}", request.headers.get(b"traceparent", b"")
+            reporter.report(noted, seconds, request.store_name, route.error_code, api, trace)

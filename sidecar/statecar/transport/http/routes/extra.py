@@ -23,6 +23,7 @@ from statecar.state.reads import Record
 from statecar.stores import documents
 from statecar.transport.common.failures import describe
 from statecar.transport.common.records import drained
+from statecar.transport.common.reporting import labels_of
 from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.http.replies import JSON, Reply, failure_reply, json_reply
 from statecar.transport.http.request import Request
@@ -267,7 +268,9 @@ async def _events(sidecar: Sidecar, store: str, scope: Scope, says_synced: bool)
         except StateError as error:
             if not started:
                 raise
-            yield event("error", failure_reply(describe(error, "ERR_STATE_WATCH")).body)
+            failure = describe(error, "ERR_STATE_WATCH")
+            sidecar.reporter.count(labels_of(failure), store)
+            yield event("error", failure_reply(failure).body)
 
 
 def _change_event(key: str, found: Record | StateError | None) -> bytes:

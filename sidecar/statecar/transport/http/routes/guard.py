@@ -5,6 +5,7 @@ import ipaddress
 from urllib.parse import urlsplit
 
 from statecar.process.config import LOOPBACK
+from statecar.transport.common.reporting import BAD_ORIGIN, BAD_TOKEN
 from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.http.replies import Reply, error_reply
 
@@ -17,6 +18,7 @@ class Guard:
     def __init__(self, sidecar: Sidecar) -> None:
         config = sidecar.config
         self._accepts_token = sidecar.accepts_token
+        self._count = sidecar.reporter.count
         self._needs_token = bool(config.api_token)
         self._origins = {origin.encode() for origin in config.allowed_origins}
         self._any_origin = b"*" in self._origins
@@ -40,12 +42,14 @@ class Guard:
                 "requests from a web page of another origin, or for a public host name, are refused: "
                 "call localhost, or list the origin in --allowed-origins"
             )
-            return error_reply(403, "ERR_ORIGIN_NOT_ALLOWED", message)
+            self._count(BAD_ORIGIN)
+            return error_reply(403, BAD_ORIGIN.error_code, message)
         if (
             self._needs_token
             and not self._accepts_token(headers.get(b"dapr-api-token", b""))
             and path not in _NO_TOKEN_NEEDED
         ):
+            self._count(BAD_TOKEN)
             return Reply(401, b"invalid api token\n", [(b"content-type", b"text/plain; charset=utf-8")])
         return None
 

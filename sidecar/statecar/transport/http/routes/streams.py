@@ -6,6 +6,8 @@ from collections.abc import AsyncGenerator, Awaitable, Iterable, Iterator
 from typing import TypeVar
 
 from statecar.errors import OutcomeUnknown, Unavailable
+from statecar.telemetry.tally import tally
+from statecar.transport.common.reporting import CALLER_LEFT
 from statecar.transport.http.replies import Reply, Write
 from statecar.transport.http.request import Request
 
@@ -36,6 +38,7 @@ async def unless_caller_leaves(request: Request, work: Awaitable[T], *, writes: 
             finally:
                 stopping.cancel()
     except TimeoutError:
+        tally().fail(CALLER_LEFT)
         raise (OutcomeUnknown if writes else Unavailable)(
             "the call stopped when its caller closed the connection"
         ) from None

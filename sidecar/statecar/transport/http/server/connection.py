@@ -5,7 +5,6 @@ a connection closed for idleness from a lost write.
 """
 
 import asyncio
-import logging
 import types
 from collections.abc import Awaitable, Callable, Generator
 from dataclasses import dataclass, field
@@ -13,14 +12,16 @@ from typing import cast
 
 from statecar.errors import BadRequest
 from statecar.service.calls import caller_left
+from statecar.telemetry.log_limit import limited_logger
 from statecar.transport.common.accepting import NEXT_CALL_SECONDS
+from statecar.transport.common.reporting import HEAD_TOO_LARGE, mistake
 from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.common.stalls import StallTimer
 from statecar.transport.http.replies import CLOSE, Reply, error_reply
 from statecar.transport.http.request import Request
 from statecar.transport.http.server.reader import NotHttp, RequestReader
 
-log = logging.getLogger(__name__)
+log = limited_logger(__name__)
 
 Answer = Callable[[Request], Awaitable[Reply]]
 
@@ -44,6 +45,7 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, sidecar: Sidecar, answer: Answer, traffic: Traffic) -> None:
         self._answer = answer
+        self._reporter = sidecar.reporter
         self._traffic = traffic
         self._loop = asyncio.get_running_loop()
         self._reader = RequestReader(sidecar, self)
@@ -219,6 +221,7 @@ class Connection(asyncio.Protocol):
 
     def _refuse(self, error: NotHttp) -> None:
         self._is_broken = True
+        self._reporter.count(HEAD_TOO_LARGE if error.status == 431 else mistake("ERR_MALFORMED_REQUEST"))
         # A whole request before the bad one may write, and must not take this refusal for its answer.
         if not self._close_after_pending_replies():
             reply = error_reply(error.status, "ERR_MALFORMED_REQUEST", str(error))
