@@ -53,6 +53,7 @@ T = TypeVar("T")
 S = TypeVar("S", bound=Struct)
 
 _NO_PARTITIONS: Mapping[str, str] = {}
+_NO_OPTIONS = Read()
 # A batch is held several times over as it comes off the wire, and may be one value of the largest size.
 _BOUNDED_READ_BYTES = 4 * BATCH_BYTES
 _KEY_PAGE_BYTES = 2**20
@@ -206,7 +207,7 @@ class Store:
     async def get(self, key: str, options: ReadOptions = PLAIN_READ, space: Space = PLAIN) -> Record | None:
         """Returns a large value only once a reply has room for it. The caller counts one `as_stored`."""
         get = self._driver.get if self._driver.bounds_reads else self._get_in_turn
-        read = Read() if options is PLAIN_READ and space is PLAIN else self._read(options, space)
+        read = _NO_OPTIONS if options is PLAIN_READ and space is PLAIN else self._read(options, space)
         record = await get(self.stored_key(key, space), read)
         if self.gate.etag_suffix and record:
             record = self.gate.with_suffix(record)

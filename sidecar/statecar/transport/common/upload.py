@@ -17,7 +17,7 @@ class Upload:
     a quarter of a megabyte.
     """
 
-    __slots__ = ("_buffer", "_change", "ended", "failure", "reply_room", "room", "size")
+    __slots__ = ("_buffer", "_change", "_start", "ended", "failure", "is_wanted", "reply_room", "room", "size")
 
     def __init__(self) -> None:
         self.size = 0
@@ -27,21 +27,26 @@ class Upload:
         self.reply_room: Claim | None = None
         """For a large reply."""
         self.failure: StateError | None = None
-        self._buffer = BytesIO()
+        self.is_wanted = True
+        self._start = b""
+        """The first chunk, which is usually all."""
+        self._buffer: BytesIO | None = None
         self._change: asyncio.Event | None = None
 
     @property
     def body(self) -> bytes:
-        return self._buffer.getvalue()
-
-    @property
-    def is_wanted(self) -> bool:
-        return not self._buffer.closed
+        return self._buffer.getvalue() if self._buffer else self._start
 
     def add(self, chunk: bytes | memoryview) -> None:
-        self.size += len(chunk)
-        if not self._buffer.closed:
+        if self._buffer:
             self._buffer.write(chunk)
+        elif self._start:
+            self._buffer = BytesIO()
+            self._buffer.writelines((self._start, chunk))
+            self._start = b""
+        elif self.is_wanted:
+            self._start = chunk if isinstance(chunk, bytes) else bytes(chunk)
+        self.size += len(chunk)
 
     def end(self) -> None:
         self.ended = True
@@ -66,7 +71,7 @@ class Upload:
 
     def release(self) -> None:
         """Frees the body. What arrives later is dropped."""
-        self._buffer.close()
+        self.is_wanted, self._start, self._buffer = False, b"", None
         if self.room:
             garbage.handled(self.room.size)
             self.room.release()

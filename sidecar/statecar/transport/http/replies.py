@@ -12,7 +12,7 @@ Write = Callable[[bytes], Awaitable[None]]
 
 JSON = (b"content-type", b"application/json")
 CLOSE = (b"connection", b"close")
-_CR, _LF = b"\r\n"  # `count` is faster with an int than with bytes
+_CR, _LF = b"\r\n"  # `in` is faster with an int than with bytes
 _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}\r\n".encode() for each in HTTPStatus}
 
 
@@ -25,16 +25,19 @@ class Reply(msgspec.Struct, gc=False):
 
     def head(self, chunked: bool = True) -> bytes:
         """A stream that is not `chunked` ends with its connection."""
-        head = _STATUS_LINES[self.status]
-        for header in self.headers:
-            head += b"%b: %b\r\n" % header
-        if self.headers and not head.count(_LF) == head.count(_CR) == len(self.headers) + 1:
-            raise ValueError("a header of the reply has a line break")
-        if self.status == 204 or self.status == 304:
-            return head + b"\r\n"
-        if self.stream:
-            return head + (b"transfer-encoding: chunked\r\n\r\n" if chunked else b"\r\n")
-        return b"%bcontent-length: %d\r\n\r\n" % (head, len(self.body))
+        status, headers = self.status, self.headers
+        lines = [_STATUS_LINES[status]]
+        for name, value in headers:
+            if _LF in value or _CR in value:
+                raise ValueError("a header of the reply has a line break")
+            lines += (name, b": ", value, b"\r\n")
+        if status == 204 or status == 304 or (self.stream and not chunked):
+            lines.append(b"\r\n")
+        elif self.stream:
+            lines.append(b"transfer-encoding: chunked\r\n\r\n")
+        else:
+            lines.append(b"content-length: %d\r\n\r\n" % len(self.body))
+        return b"".join(lines)
 
 
 def json_reply(content: object, status: int = 200) -> Reply:

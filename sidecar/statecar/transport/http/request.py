@@ -21,6 +21,7 @@ LIST_HEADERS = (b"if-match", b"if-none-match", b"content-encoding", b"prefer")
 """When one of these is repeated, its values are joined. Of any other, the last counts."""
 _NO_PARAMETERS: Mapping[str, str] = {}
 _OPTIONS = (*WRITE_OPTIONS, *SCAN_OPTIONS)
+_SLASH, _QUESTION_MARK, _HASH = b"/?#"
 _GZIP_START = b"\x1f\x8b"
 
 
@@ -50,11 +51,12 @@ class Request(Upload):
         self, caller: Caller, method: bytes, url: bytes, headers: dict[bytes, bytes], keep_alive: bool
     ) -> None:
         Upload.__init__(self)
-        parts = parse_url(url)
+        self.path, self.query_string = url, b""
+        if url[0] != _SLASH or _QUESTION_MARK in url or _HASH in url:
+            parts = parse_url(url)
+            self.path, self.query_string = parts.path or b"/", parts.query
         self.caller = caller
         self.method = method
-        self.path = parts.path or b"/"
-        self.query_string = parts.query
         self.headers = headers
         self.keep_alive = keep_alive
         self.query = self.metadata = _NO_PARAMETERS

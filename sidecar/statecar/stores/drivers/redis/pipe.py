@@ -1,15 +1,16 @@
 """One Redis connection that carries many calls at once.
 
-Commands queued in one turn of the event loop leave in one write, and replies come back in order. A call
-that is cancelled keeps its place in that order, so no reply can reach the wrong caller. Past a limit on
-the bytes in flight, commands wait here, where they are still known not to have run.
+A command leaves at once if the connection is idle. Otherwise those of one turn of the event loop leave in one
+write. Replies come back in order, and a call that is cancelled keeps its place in that order, so no reply can
+reach the wrong caller. Past a limit on the bytes in flight, commands wait here, where they are still known
+not to have run.
 """
 
 import asyncio
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable
-from itertools import accumulate, islice
+from itertools import accumulate
 from typing import Any, cast
 
 import hiredis
@@ -20,6 +21,8 @@ MAX_BACKLOG_BYTES = 32 * 2**20
 MAX_IN_FLIGHT_BYTES = 4 * 2**20
 _BYTES_TO_TRACK_A_CALL = 256
 _WORTH_A_COPY_BYTES = 8192
+_FEED_BYTES = 16 * 1024
+"""After each reply, hiredis moves all that it has been fed to the start of its buffer."""
 _WATCHDOG_TICKS = 4
 _NOT_YET = object()
 NOT_REDIS = "gave an answer that is not Redis's"
@@ -52,7 +55,8 @@ class Pipe(asyncio.Protocol):
         self._is_holding = False
         self._waiting: deque[tuple[asyncio.Future[Any], int, int, bool]] = deque()
         """For each call in order: its future, and the last three arguments of `send`."""
-        self._partial: list[Any] = []
+        self._replies: list[Any] = []
+        """Those that have come, for a call that waits for more."""
         self._silent_ticks = 0
         self._watchdog: asyncio.TimerHandle | None = None
 
@@ -77,12 +81,16 @@ class Pipe(asyncio.Protocol):
         """
         if not self.is_open:
             raise Unavailable(f"the connection to {self._label} closed")
-        if self._backlog > MAX_BACKLOG_BYTES:
+        if not (self._waiting or self._transport.is_closing()):
+            self._bytes_in_flight = len(packed)
+            self._transport.write(packed)
+        elif self._backlog > MAX_BACKLOG_BYTES:
             raise Throttled(f"{self._label} is not keeping up: {MAX_BACKLOG_BYTES >> 20} MiB wait to be sent")
-        if not self._unsent:
-            self._loop.call_soon(self._flush)
-        self._backlog += len(packed) + _BYTES_TO_TRACK_A_CALL
-        self._unsent.append(packed)
+        else:
+            if not self._unsent:
+                self._loop.call_soon(self._flush)
+            self._backlog += len(packed) + _BYTES_TO_TRACK_A_CALL
+            self._unsent.append(packed)
         future = self._loop.create_future()
         self._waiting.append((future, replies, values, writes))
         self.values_in_flight += values
@@ -115,23 +123,18 @@ class Pipe(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._silent_ticks = 0
-        self._reader.feed(data)
-        waiting, next_reply = self._waiting, self._next_reply
+        waiting, replies, unread = self._waiting, self._replies, len(data)
         try:
-            while (reply := next_reply()) is not _NOT_YET:
-                future, replies, values, _ = waiting[0]
-                if replies > 1:
-                    partial = self._partial
-                    partial.append(reply)
-                    if replies > 2:
-                        partial += islice(iter(next_reply, _NOT_YET), replies - len(partial))
-                    if len(partial) < replies:
-                        continue
-                    reply, self._partial = partial, []
-                waiting.popleft()
-                self.values_in_flight -= values
-                if not future.done():
-                    future.set_result(reply)
+            while unread > 0:
+                self._reader.feed(data, len(data) - unread, unread if unread < _FEED_BYTES else _FEED_BYTES)
+                unread -= _FEED_BYTES
+                replies += iter(self._next_reply, _NOT_YET)
+                while replies and (count := waiting[0][1]) <= len(replies):
+                    future, _, values, _ = waiting.popleft()
+                    self.values_in_flight -= values
+                    if not future.done():
+                        future.set_result(replies[0] if count == 1 else replies[:count])
+                    del replies[:count]
         except (hiredis.ProtocolError, IndexError):
             self.close(NOT_REDIS)
         if len(waiting) == len(self._unsent):

@@ -100,7 +100,7 @@ class Call(Upload):
                 await self.arrive()
         if self.size < PREFIX.size:
             raise _cut_short()
-        body, limit = self._buffer.getvalue(), self._sidecar.config.max_body_bytes * self.size_factor
+        body, limit = self.body, self._sidecar.config.max_body_bytes * self.size_factor
         compressed, size = PREFIX.unpack_from(body)
         if size > limit:
             raise _too_large(limit)

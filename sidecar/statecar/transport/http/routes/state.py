@@ -97,7 +97,7 @@ async def save_state(sidecar: Sidecar, request: Request, store: str) -> Reply:
         etags = await _write(sidecar, request, store, changes)
     else:
         etags = await sidecar.service.write(store, changes)
-    if b"return=representation" in request.headers.get(b"prefer", b""):
+    if b"prefer" in request.headers and b"return=representation" in request.headers[b"prefer"]:
         reply = json_reply([Saved(change.key, etag) for change, etag in zip(changes, etags, strict=True)])
     else:
         reply = Reply(204)
