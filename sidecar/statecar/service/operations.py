@@ -29,6 +29,8 @@ class StateService:
 
     def get(self, name: str, key: str, options: ReadOptions = PLAIN_READ) -> Awaitable[Record | None]:
         check_key(key)
+        if options is PLAIN_READ:
+            return self.calls.run(name, "get", Effect.READ, lambda store: store.get(key))
         return self.get_in(name, key, options.with_metadata_applied() if options.metadata else options, PLAIN)
 
     async def get_many(

@@ -17,7 +17,17 @@ class Upload:
     a quarter of a megabyte.
     """
 
-    __slots__ = ("_buffer", "_change", "_start", "ended", "failure", "is_wanted", "reply_room", "room", "size")
+    __slots__ = (
+        "_buffer",
+        "_change",
+        "_start",
+        "ended",
+        "failure",
+        "is_wanted",
+        "reply_room",
+        "room",
+        "size",
+    )
 
     def __init__(self) -> None:
         self.size = 0
