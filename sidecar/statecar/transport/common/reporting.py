@@ -28,7 +28,7 @@ _REFUSAL_OF_REASON = {
     "OVERLOADED": "overload",
     "TOO_LARGE": "size",
     "DAPR_STATE_TOO_MANY_TRANSACTIONS": "size",
-    "READ_ONLY": "read_only",
+    "STORE_READ_ONLY": "read_only",
     "SCAN_LIMIT": "scan_limit",
     "API_DENIED": "denied",
 }
