@@ -36,6 +36,8 @@ def create_app(
     allowed_origins: str | Sequence[str] = (),
     listen_addresses: str | Sequence[str] = LOOPBACK,
     max_body_size: int = Config.max_body_bytes,
+    read_only: bool = False,
+    read_only_stores: str | Sequence[str] = (),
 ) -> FastAPI:
     """The arguments are flags of `statecar run`. The lifespan loads the Components and closes the stores."""
     try:
@@ -51,6 +53,8 @@ def create_app(
         allowed_origins=origins(_listed(allowed_origins)),
         listen_addresses=_listed(listen_addresses) or LOOPBACK,
         max_body_bytes=max_body_size,
+        read_only=read_only,
+        read_only_stores=_listed(read_only_stores),
         api_token=api_token_from_environment(),
         slow_call_seconds=slow_call_threshold_from_environment(),
     )

@@ -4,6 +4,7 @@ StateError
 ├── BadRequest            the caller's input; nothing was written
 │   ├── IllegalKey, TooLarge, TooManyOperations, UnknownOperation
 │   ├── NotSupported      the store cannot honour an option
+│   ├── StoreReadOnly     the Component or the app is read-only
 │   └── Refused           the data rules it out: a bound, a patch, a lost lock or a used idempotency key
 ├── StoreNotFound
 ├── Misconfigured         the Component needs an edit
@@ -58,6 +59,13 @@ class NotSupported(BadRequest):
 
 class TransactionsNotSupported(NotSupported):
     reason = "DAPR_STATE_TRANSACTIONS_NOT_SUPPORTED"
+
+
+class StoreReadOnly(BadRequest):
+    reason = "STORE_READ_ONLY"
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"the store is read-only, as {cause}")
 
 
 class Refused(BadRequest):

@@ -29,6 +29,10 @@ def is_true(text: str) -> bool:
     return text.strip().lower() in _TRUE
 
 
+def is_false(text: str) -> bool:
+    return text.strip().lower() in _FALSE
+
+
 def integer(text: str) -> int:
     if not re.fullmatch(r"[+-]?[0-9]{1,19}", text.strip()):
         raise ValueError("must be a whole number")

@@ -105,6 +105,14 @@ def add_arguments(_name: str, parser: argparse.ArgumentParser) -> None:
     add("--components-path", "-d", type=text.comma_list, help=argparse.SUPPRESS)
     add("--mode", choices=("standalone", "kubernetes"), default="standalone", type=str.lower)
     switch("--behind-dapr", False, "also be daprd's state store, of the type state.statecar")
+    switch("--read-only", False, "refuse writes to every store")
+    add(
+        "--read-only-stores",
+        action="extend",
+        type=text.comma_list,
+        metavar="LIST",
+        help="refuse writes to these stores",
+    )
     port("--dapr-http-port", "-H", meaning="default: 3500, or 3510 behind daprd; 0 picks a free one")
     add(
         "--http-server",
@@ -230,6 +238,8 @@ def _config(options: argparse.Namespace, identity: Identity) -> Config:
         max_header_bytes=max(
             options.read_buffer_size or options.dapr_http_read_buffer_size * 1024, Config.max_header_bytes
         ),
+        read_only=options.read_only,
+        read_only_stores=tuple(options.read_only_stores or ()),
         api_logging=options.enable_api_logging,
         slow_call_seconds=options.slow_call_threshold or slow_call_threshold_from_environment(),
         configuration=None if in_kubernetes else _optional_path(configuration),

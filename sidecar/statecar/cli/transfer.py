@@ -16,6 +16,7 @@ from statecar.cli.arguments import parse_app_id, typed
 from statecar.cli.output import open_stdout
 from statecar.moving.relocation import Relocation
 from statecar.state.keys import ACTORS, PLAIN
+from statecar.state.plan import BY_ITS_COMPONENT
 from statecar.text import integer, quote
 from statecar.transfer import components, copying, importing, moves
 from statecar.transfer.delivery import WriteMode
@@ -255,6 +256,9 @@ class _Command:
     async def _connect(self, role: str, described: components.Described) -> Endpoint:
         endpoint = await self._stack.enter_async_context(moves.where_the_data_is(described))
         plan = endpoint.plan
+        writes = role != "from" and not getattr(self._options, "dry_run", False)
+        if writes and (described.plan.common.read_only or plan.common.read_only):
+            raise TransferError(f"{endpoint} is read-only, as {BY_ITS_COMPONENT}: nothing was written")
         keys = f"keys under {quote(plan.prefix)}" if plan.prefix else "keys with no prefix"
         self._progress.say(f"{role} {endpoint}, {keys}{', encrypted' * plan.encrypts_writes}")
         return endpoint

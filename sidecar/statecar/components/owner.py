@@ -5,6 +5,7 @@ from collections.abc import Coroutine
 from typing import Any, Protocol
 
 from statecar.components.definitions.identity import Identity
+from statecar.components.read_only import ReadOnlyFlags
 from statecar.state.budget import Budget
 from statecar.telemetry.metrics import Metrics
 
@@ -13,6 +14,7 @@ class Owner(Protocol):
     identity: Identity
     metrics: Metrics
     budget: Budget
+    read_only: ReadOnlyFlags
     move_targets: set[str]
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]: ...

@@ -24,7 +24,7 @@ from statecar.stores.spec import StoreSpec
 # Dapr reads these on every store, and only for an outbox.
 _INERT_FIELDS = ("outboxPubsub", "outboxDiscardWhenMissingState")
 # The other common fields stay here: a store must not see the encryption keys, nor expire the keyspace record.
-_ALSO_THE_STORES = ("keyprefix", "actorstatestore")
+_ALSO_THE_STORES = ("keyprefix", "actorstatestore", "readonly")
 _PLACEHOLDER = re.compile(r"\{(uuid|podName|appID|namespace)\}")
 
 

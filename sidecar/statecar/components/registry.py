@@ -11,6 +11,7 @@ from statecar.components.definitions.identity import Identity
 from statecar.components.definitions.model import Problem, Snapshot, StoreReport
 from statecar.components.moves import target_name, with_targets
 from statecar.components.plan import claims_actor_store
+from statecar.components.read_only import ReadOnlyFlags
 from statecar.components.resiliency.policies import Policies
 from statecar.components.slot import Slot
 from statecar.errors import Misconfigured, NoStores, StoreNotFound, Unavailable
@@ -26,8 +27,9 @@ class NoActorStore(Misconfigured):
 
 
 class Registry:
-    def __init__(self, identity: Identity) -> None:
+    def __init__(self, identity: Identity, read_only: ReadOnlyFlags | None = None) -> None:
         self.identity = identity
+        self.read_only = read_only or ReadOnlyFlags()
         self.metrics = Metrics()
         self.budget = Budget()
         self.slots: dict[str, Slot] = {}
@@ -51,6 +53,7 @@ class Registry:
         self._snapshot = snapshot
         assignments = with_targets(snapshot)
         self._past_targets |= self.move_targets & self.slots.keys()
+        self.read_only.note_stores([*assignments, *snapshot.awaited])
         self.move_targets = {
             target_name(definition)
             for each in snapshot.stores

@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import logging
 from functools import partial
+from weakref import WeakSet
 
+from statecar.components.definitions.component import written_name
 from statecar.components.definitions.model import Assignment, Definition, Problem, StoreReport
 from statecar.components.held_edits import DataLeftBehind
 from statecar.components.loader import Loader
@@ -13,8 +15,10 @@ from statecar.components.owner import Owner
 from statecar.components.plan import claims_actor_store
 from statecar.components.resiliency.breaker import Breaker
 from statecar.components.resiliency.policies import StorePolicy
-from statecar.errors import Misconfigured, StateError, Unavailable
+from statecar.components.risks import Risks
+from statecar.errors import Misconfigured, StateError, StoreReadOnly, Unavailable
 from statecar.state.indexer import Indexer
+from statecar.state.plan import BY_ITS_COMPONENT
 from statecar.state.store import Store
 from statecar.text import quote
 
@@ -30,7 +34,10 @@ class Slot:
         self.served: Definition | None = None
         """The definition of `serving`."""
         self.writable: Store | None = None
-        """`serving`, unless an edit that turns encryption on has yet to load."""
+        """`serving`, unless it is read-only, or an edit that turns encryption on has yet to load."""
+        self.read_only = ""
+        """Why it is, if it is."""
+        self.risks = Risks(self.name, owner.slot_changed)
         self.policy = StorePolicy()
         self.breaker: Breaker | None = None
         self.tried = asyncio.Event()
@@ -40,7 +47,10 @@ class Slot:
         self._outside_writer = assignment.outside_writer
         self._owner = owner
         self._replaced = asyncio.Event()
+        self._stores: WeakSet[Store] = WeakSet()
+        """`serving`, and those before it, whose calls may still be under way."""
         self._loader = Loader(assignment, self, self.moves, owner)
+        self.decide_on_writes()
 
     @property
     def wanted(self) -> Definition:
@@ -80,8 +90,10 @@ class Slot:
     async def store_when_tried(self, for_write: bool) -> Store:
         """The slow path of a call, when there is no store to hand."""
         self._loader.hurry()
-        while not self.tried.is_set():
+        while not (self.tried.is_set() or (for_write and self._stays_read_only())):
             await self.tried.wait()
+        if for_write and self.read_only:
+            raise StoreReadOnly(self.read_only)
         if store := self.writable if for_write else self.serving:
             return store
         if self.serving:
@@ -94,7 +106,9 @@ class Slot:
 
     async def answers(self) -> bool:
         """Asks the database now, and does not wait for the next health check."""
-        return self.serving is not None and await self.serving.health.check()
+        if healthy := self.serving is not None and await self.serving.health.check():
+            await self.risks.check()
+        return healthy
 
     def report(self) -> StoreReport:
         served, move = self.served, self.moves.status
@@ -110,6 +124,8 @@ class Slot:
             holds_edit=isinstance(self.error, DataLeftBehind) and self.error.is_certain,
             progress=" ".join(filter(None, (move.sentence() if move else "", indexing))),
             move=move,
+            read_only=self.read_only,
+            risks=self.risks.found,
         )
 
     def _arrive(self, target: Store) -> None:
@@ -127,28 +143,65 @@ class Slot:
             with contextlib.suppress(TimeoutError):  # a switch to a target that lost writes is undone
                 async with asyncio.timeout(_RECHECK_SECONDS):
                     await self._replaced.wait()
-        return None if self.serving is store else self.writable
+        if self.serving is store:
+            return None
+        return self.serving if self.read_only else self.writable  # a read-only store refuses writes itself
 
     def serve(self, store: Store | None, definition: Definition | None) -> None:
         previous, self.serving, self.served = self.serving, store, definition
+        if store:
+            self._stores.add(store)
         self.decide_on_writes()
         self.moves.follow(store, definition)
+        self.risks.follow(store)
         self._replaced.set()
         self._replaced = asyncio.Event()
         if store:
             store.outside_writer = self._outside_writer
             store.gate.find_heir = partial(self._heir_of, store)
             store.health.start(self._health_checked)
-            Indexer.start(store)
+            if store.plan.indexes or not self._only_ever_reads():  # else the writers look after any index
+                Indexer.start(store)
         if previous:
             previous.health.stop()
             self._owner.spawn(previous.close())
 
     def decide_on_writes(self) -> None:
-        store, pending = self.serving, filter(None, (self.wanted, self._loader.newer_last_good()))
+        store, pending = self.serving, list(filter(None, (self.wanted, self._loader.newer_last_good())))
         is_plain = store and not store.plan.encrypts_writes
         unsafe = is_plain and any(map(self.moves.wants_encrypted_writes, pending))
-        self.writable = None if unsafe else store
+        before, self.read_only = self.read_only, self._why_read_only(pending)
+        self.writable = None if unsafe or self.read_only else store
+        for each in self._stores:
+            each.set_read_only(self.read_only)
+        if store and self.read_only != before:
+            state = f"read-only, as {self.read_only}" if self.read_only else "no longer read-only"
+            log.info("store %s: %s", quote(self.name), state)
+
+    def _why_read_only(self, pending: list[Definition]) -> str:
+        if reason := self._owner.read_only.reason(written_name(self.name)):
+            return reason
+        asks = self.moves.asks_for_read_only
+        if self.served and asks(self.served):
+            return BY_ITS_COMPONENT
+        if any(map(asks, pending)):
+            return (
+                "an edit of its Component that has not loaded has readOnly"
+                if self.served
+                else BY_ITS_COMPONENT
+            )
+        return ""
+
+    def _stays_read_only(self) -> bool:
+        """Otherwise the edit that is loading may allow writes again."""
+        return bool(self.read_only) and (self._is_flagged() or self.moves.asks_for_read_only(self.wanted))
+
+    def _only_ever_reads(self) -> bool:
+        """Of the store that serves now."""
+        return self._is_flagged() or bool(self.served and self.moves.asks_for_read_only(self.served))
+
+    def _is_flagged(self) -> bool:
+        return self._owner.read_only.covers(written_name(self.name))
 
     def settle(self, error: StateError | None) -> None:
         kept = "; the last good definition serves" if self.serving else ""

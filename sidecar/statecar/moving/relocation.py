@@ -156,7 +156,7 @@ class Relocation:
             await self._stop_leading()
             if self._source.outside_writer:
                 raise Blocked(self._source.outside_writer)
-            _check_that_it_stays_encrypted(source.plan, target.plan)
+            _check_the_target(source.plan, target.plan)
             await start.begin(source, target, self._name, snapshot=self._is_snapshot)
             await self._source.lease.read_now()
             return False
@@ -166,7 +166,7 @@ class Relocation:
             return True
         if not self._is_named(move):
             raise Deposed("a backup is under way" if move.snapshot else "another move is under way")
-        _check_that_it_stays_encrypted(source.plan, target.plan)
+        _check_the_target(source.plan, target.plan)
         if move.encoding != encoding_id(target.plan):
             raise _Elsewhere("the target's encryption or compression is not what the move began with")
         await target.lease.read_now()
@@ -286,7 +286,9 @@ class Relocation:
         return f"the app uses {need}, which a {self._plan.spec.title} store lacks: choose another target"
 
 
-def _check_that_it_stays_encrypted(source: Plan, target: Plan) -> None:
+def _check_the_target(source: Plan, target: Plan) -> None:
+    if target.common.read_only:
+        raise Blocked("the target has readOnly: remove it there, and keep it on the Component that moves")
     if source.encrypts_writes and not (target.encrypts_writes or target.common.write_unencrypted):
         raise Blocked(
             "the values are encrypted, and the target would store them as plain text: give it a "

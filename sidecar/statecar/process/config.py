@@ -58,6 +58,8 @@ class Config:
     max_header_bytes: int = 64 * 1024
     api_logging: bool = False
     slow_call_seconds: float = 1.0
+    read_only: bool = False
+    read_only_stores: tuple[str, ...] = ()
     configuration: Path | None = None
     configuration_name: str | None = None
     """In Kubernetes, the Configuration that the operator is to send. No state is served without it."""

@@ -54,6 +54,7 @@ async def open_backend(plan: Plan, previous: tuple[Plan, Backend] | None = None)
     try:
         driver_class = await asyncio.to_thread(plan.spec.load_driver)
         backend = Backend(driver_class(plan.settings))
+        backend.driver.is_read_only = plan.common.read_only
         if previous:
             _inherit(backend.driver, plan, previous[1].driver, previous[0])
         await _open_driver(backend.driver, plan)

@@ -15,6 +15,8 @@ from statecar.stores.settings import location, setting
 from statecar.stores.spec import Capabilities, StoreSpec
 
 MAX_TTL = 2**31 - 1
+BY_ITS_COMPONENT = "its Component has readOnly"
+"""Why a store is read-only."""
 
 
 def parse_ttl(written: str) -> int | None:
@@ -51,6 +53,7 @@ class CommonSettings:
     default_ttl: int | None = setting("ttlInSeconds", default=None, parse=parse_ttl)
     receipt_ttl: int = setting("idempotencyTtlInSeconds", default=86400, parse=_receipt_ttl)
     actor_store: bool = setting("actorStateStore", default=False, parse=text.boolean)
+    read_only: bool = setting("readOnly", default=False, parse=text.boolean)
     primary_key: str = setting("primaryEncryptionKey", default="", secret=True)
     secondary_key: str = setting("secondaryEncryptionKey", default="", secret=True)
     read_unencrypted: bool = setting("readUnencrypted", default=False, parse=text.boolean)

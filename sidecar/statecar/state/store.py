@@ -21,6 +21,7 @@ from statecar.errors import (
     Overloaded,
     StateError,
     StoreFailure,
+    StoreReadOnly,
     TooManyOperations,
     TransactionsNotSupported,
     Unavailable,
@@ -38,11 +39,11 @@ from statecar.state.lease import Lease
 from statecar.state.limits import DEFAULT_MAX_BODY_BYTES, MAX_CALLS_IN_FLIGHT, check_reply_size
 from statecar.state.move_gate import Gate, Shut, was_unsent
 from statecar.state.options import no_outbox
-from statecar.state.plan import Plan
+from statecar.state.plan import BY_ITS_COMPONENT, Plan
 from statecar.state.reads import PLAIN_READ, ReadOptions, Result
 from statecar.state.selector import Selector
 from statecar.state.shared_key import SharedKey
-from statecar.stores.base import KeyPage, Read, Record
+from statecar.stores.base import KeyPage, Read, Record, Risk
 from statecar.stores.base import Shard as Shard
 from statecar.stores.base import Write as Write
 from statecar.stores.json_bounds import is_json
@@ -71,6 +72,7 @@ class Store:
         self.budget = budget
         self.outside_writer = ""
         """The operator's word of a pod that may write here without reading the keyspace record."""
+        self._read_only = BY_ITS_COMPONENT if plan.common.read_only else ""
         self.gate: Gate[Store] = Gate(self)
         self._largest_value = min(
             plan.capabilities.max_value_bytes or DEFAULT_MAX_BODY_BYTES, DEFAULT_MAX_BODY_BYTES
@@ -117,6 +119,14 @@ class Store:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+    def set_read_only(self, reason: str) -> None:
+        """Also stops the writes that are under way and not yet sent. With no reason, it allows writes."""
+        self._read_only, self._driver.is_read_only = reason, bool(reason)
+
+    async def risks(self) -> tuple[Risk, ...]:
+        found, redact = await in_time(self._driver.risks(), self.plan), self.plan.redact
+        return tuple(Risk(risk.reason, redact(risk.message), redact(risk.fix)) for risk in found)
 
     def follow_records_of(self, spaces: Iterable[Space]) -> None:
         """For a command that writes other kinds of key than its Component serves."""
@@ -436,6 +446,8 @@ class Store:
         return etag
 
     def _deliver(self, writes: Sequence[Write], atomic: bool) -> Awaitable[str | None]:
+        if self._read_only:
+            raise StoreReadOnly(self._read_only)
         if atomic:
             return self._driver.transact(writes)
         write = writes[0]

@@ -77,6 +77,15 @@ class KeyPage(msgspec.Struct):
     """For a key that cannot be reached without it, the request metadata `partitionKey`."""
 
 
+class Risk(msgspec.Struct, frozen=True, order=True):
+    """A setting of the database under which it can lose state."""
+
+    reason: str
+    """CamelCase, for programs."""
+    message: str
+    fix: str
+
+
 class Candidates(msgspec.Struct):
     """One page of the rows that may match a `Selection`: stored keys, with what `get_many` would return.
 
@@ -108,6 +117,8 @@ class Driver(ABC, Generic[SettingsT]):
     """False, by the end of `open`, if `scan` refuses `strong`. Watches and transfers then do without."""
     keeps_etags = False
     """True if a save stores `Write.new_etag`, unless no ETag that the driver makes itself could equal it."""
+    is_read_only = False
+    """Set by the sidecar, at any time. While it is, skip upkeep that writes, such as purging expired rows."""
 
     def __init__(self, settings: SettingsT) -> None:
         self.settings = settings
@@ -133,6 +144,10 @@ class Driver(ABC, Generic[SettingsT]):
     @abstractmethod
     async def ping(self) -> None:
         """Raise if the database does not answer. Called every few seconds."""
+
+    async def risks(self) -> Sequence[Risk]:
+        """Called a few times a minute. Give equal results while the settings stay the same."""
+        return ()
 
     @abstractmethod
     async def get(self, key: str, read: Read) -> Record | None: ...

@@ -38,6 +38,8 @@ FLAGS_APPLIED = {
     "allowed-origins": "*",
     "http-server": "uvicorn",
     "behind-dapr": "true",
+    "read-only": "true",
+    "read-only-stores": "orders",
     "app-port": "1",
     "app-channel-address": "127.0.0.2",
     "max-body-size": "1Mi",

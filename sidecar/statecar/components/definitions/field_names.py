@@ -58,6 +58,11 @@ def fold_all(manifest: dict[str, Any], *, refuse_typos: bool) -> None:
             raise ManifestError(
                 f"move {quote(field.path)} to the top level, as scopes", line_of(field.parent)
             )
+        if near_miss(field.name, ["readOnly"]):
+            raise ManifestError(
+                f'write {quote(field.path)} as an item of spec.metadata: {{name: readOnly, value: "true"}}',
+                line_of(field.parent),
+            )
         if field.name.lower() == "valuefrom":
             raise ManifestError(
                 f"{quote(field.path)} is a pod's field: write secretKeyRef or envRef beside the name",

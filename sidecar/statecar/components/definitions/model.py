@@ -5,6 +5,7 @@ from typing import Annotated, Any, Protocol
 import msgspec
 
 from statecar.state.move_record import MoveStatus
+from statecar.stores.base import Risk
 
 UNREACHABLE = "Unreachable"
 """The reason of a problem that passes by itself."""
@@ -130,6 +131,9 @@ class StoreReport(msgspec.Struct, frozen=True, kw_only=True):
     """Sentences on work that is under way. They change seldom, as each change is written to the status."""
     move: MoveStatus | None = None
     """Set while the served definition has `moveTo`."""
+    read_only: str = ""
+    """Why it refuses writes, if it does."""
+    risks: tuple[Risk, ...] = ()
 
 
 class Sink(Protocol):

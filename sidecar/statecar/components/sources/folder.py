@@ -23,7 +23,7 @@ from statecar.components.definitions.resources import (
 from statecar.components.last_good import at_the_same_place, in_this_environment
 from statecar.components.lint.manifest import folder_warnings
 from statecar.components.sources.folder_memory import FolderMemory
-from statecar.text import is_true, quote
+from statecar.text import is_false, is_true, quote
 
 log = logging.getLogger(__name__)
 
@@ -187,8 +187,13 @@ class FolderSource:
         }
 
     def _failing(self, definition: Definition, problem: Problem, paths: list[Path]) -> Definition:
-        # The edit that does not load may be the one that was to turn encryption on.
-        if any(_asks_to_encrypt(self._parsed[path][0], definition.name) for path in paths):
+        # The edit that does not load may be the one that was to turn encryption or readOnly on.
+        texts = [each for path in paths for each in _documents_of(definition.name, self._parsed[path][0])]
+        if any(map(_asks_for_read_only, texts)):
+            definition = msgspec.structs.replace(
+                definition, metadata=definition.metadata | {"readonly": "true"}
+            )
+        if any(map(_asks_to_encrypt, texts)):
             definition = msgspec.structs.replace(
                 definition,
                 metadata=definition.metadata | {"writeunencrypted": "false"},
@@ -237,16 +242,23 @@ def secret_stores(components: Iterable[Resource]) -> dict[str, dict[str, object]
     }
 
 
-def _asks_to_encrypt(content: bytes | str, store: str) -> bool:
-    """Guessed from the text, as the YAML may not parse. Without its NULs, UTF-16 reads as ASCII."""
+def _documents_of(store: str, content: bytes | str) -> list[str]:
+    """As lower-case text, since the YAML may not parse. Without its NULs, UTF-16 reads as ASCII."""
     text = content if isinstance(content, str) else content.replace(b"\0", b"").decode(errors="replace")
     named = re.compile(rf"""(?i:name)["']?:[ \t]*["']?{re.escape(store)}(?![\w.-])""")
     documents = re.split(r"(?m)^---", re.sub(r"(?m)(?:^|[ \t])#.*", "", text))
-    for document in map(str.lower, filter(named.search, documents)):
-        staged = re.findall(r"writeunencrypted\W+value\W+(\w+)", document)
-        if "primaryencryptionkey" in document and not (staged and is_true(staged[-1])):
-            return True
-    return False
+    return [document.lower() for document in documents if named.search(document)]
+
+
+def _asks_to_encrypt(document: str) -> bool:
+    staged = re.findall(r"writeunencrypted\W+value\W+(\w+)", document)
+    return "primaryencryptionkey" in document and not (staged and is_true(staged[-1]))
+
+
+def _asks_for_read_only(document: str) -> bool:
+    """As an item's name, or by mistake as a field."""
+    mention = r"""(?:\bname\W{1,9}read[-_ ]?only(?![\w-])|\bread[-_ ]?only["']?:\s)"""
+    return not all(map(is_false, re.findall(mention + r"\W*+(?:value\W++)?(\w*)", document)))
 
 
 def _read_all(paths: Iterable[Path]) -> _Contents:

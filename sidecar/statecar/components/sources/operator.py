@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import msgspec
 
+from statecar import __version__
 from statecar.components.definitions.configuration import parse_configuration
 from statecar.components.definitions.model import (
     Assignment,
@@ -103,7 +104,11 @@ class OperatorSource:
             )
             # Read each time: the kubelet renews the token.
             token = self._token_file.read_text().strip()
-            await channel.send(wire.Hello(token, holding, enforces_configuration=True, follows_record=True))
+            await channel.send(
+                wire.Hello(
+                    token, holding, enforces_configuration=True, follows_record=True, version=__version__
+                )
+            )
             if lost := self._accept(await _next_update(channel), sink, complete=True).lost:
                 await channel.send(wire.Reports([], lost=lost))
             self._last_error = ""

@@ -31,6 +31,8 @@ class Hello(msgspec.Struct, tag=True):
     enforces_configuration: bool = False
     follows_record: bool = False
     """Whether it takes part in the moves and keeps the indexes that a keyspace record names."""
+    version: str = ""
+    """Empty from a sidecar of before this field."""
 
     def __repr__(self) -> str:
         return "Hello()"

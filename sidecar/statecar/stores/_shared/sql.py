@@ -73,7 +73,7 @@ class SqlDriver(SelectingDriver[SettingsT], Generic[SettingsT, SessionT]):
     async def ping(self) -> None:
         self.pool.shrink()
         async with self.pool.session() as session:
-            if self._purge.due() and not self.pool.met_read_only:
+            if self._purge.due() and not (self.pool.met_read_only or self.is_read_only):
                 self.jobs.start("purge expired rows", self._purge_all)
             await self._check(session)
 
@@ -90,7 +90,7 @@ class SqlDriver(SelectingDriver[SettingsT], Generic[SettingsT, SessionT]):
         try:
             return await super().get_shared(key)
         except ReadOnly:
-            if self._is_for_writing:
+            if self._is_for_writing and not self.is_read_only:
                 raise
         return await self.get(key, Read())
 
@@ -171,11 +171,11 @@ class SqlDriver(SelectingDriver[SettingsT], Generic[SettingsT, SessionT]):
             await self._require_writable(session)
         except ReadOnly:
             self.pool.met_read_only = True
-            if self._is_for_writing:
+            if self._is_for_writing and not self.is_read_only:
                 raise
             return
         self._is_for_writing = True
-        if (size := self._bytes_without_room) is not None:
+        if (size := self._bytes_without_room) is not None and not self.is_read_only:
             filler = os.urandom(size)  # which cannot be compressed
             async with _transaction(session):
                 await session.save(Write(_PROBE_KEY, filler), filler)

@@ -20,6 +20,7 @@ _TABLE: dict[type[StateError], tuple[int, str, str | None]] = {
     errors.UnknownOperation: (400, "UNIMPLEMENTED", "ERR_NOT_SUPPORTED_STATE_OPERATION"),
     errors.TransactionsNotSupported: (500, "UNIMPLEMENTED", "ERR_STATE_STORE_NOT_SUPPORTED"),
     errors.NotSupported: (400, "INVALID_ARGUMENT", "ERR_STATE_STORE_NOT_SUPPORTED"),
+    errors.StoreReadOnly: (403, "PERMISSION_DENIED", "ERR_STATE_STORE_READ_ONLY"),
     ReservedActorType: (403, "PERMISSION_DENIED", "ERR_ACTOR_TYPE_RESERVED"),
     # daprd takes a denied route for a call to another app.
     ApiDenied: (404, "UNIMPLEMENTED", "ERR_DIRECT_INVOKE"),

@@ -8,6 +8,7 @@ from typing import Any
 
 from statecar import __version__
 from statecar.components.definitions.component import written_name
+from statecar.components.read_only import ReadOnlyFlags
 from statecar.components.registry import Registry
 from statecar.components.slot import Slot
 from statecar.errors import BadRequest, StateError, TooLarge
@@ -27,7 +28,9 @@ MAX_ATTRIBUTE_BYTES = 2**20
 class Sidecar:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.registry = Registry(config.identity)
+        self.registry = Registry(
+            config.identity, ReadOnlyFlags(every_store=config.read_only, stores=config.read_only_stores)
+        )
         self.service = StateService(self.registry, config.max_body_bytes)
         self.updater = self.service.updater
         self.locks = Locks(self.registry, self.updater.attempts)
@@ -89,13 +92,19 @@ def _component(slot: Slot) -> dict[str, Any]:
     assert slot.served
     definition, can = slot.served, slot.serving.plan.capabilities
     if slot.serving.plan.spec.holds_only_locks:
-        return {"name": written_name(definition.name), "type": definition.type, "version": definition.version}
+        named = {
+            "name": written_name(definition.name),
+            "type": definition.type,
+            "version": definition.version,
+        }
+        return {**named, "capabilities": ["READ_ONLY"]} if slot.read_only else named
     capabilities = {
         "ETAG": True,
         "TRANSACTIONAL": can.transactions,
         "TTL": can.ttl,
         "QUERY_API": can.scan,
         "ACTOR": can.transactions,
+        "READ_ONLY": bool(slot.read_only),
         **{f"ETAG_GAP_{gap.upper().replace('-', '_')}": True for gap in sorted(can.etag_gaps)},
     }
     return {

@@ -107,7 +107,7 @@ class PostgresDriver(SqlDriver[V1Settings | V2Settings, PostgresSession]):
         if isinstance(self.dialect, V2Dialect) and time.monotonic() > self._next_function_check:
             with contextlib.suppress(Misconfigured, StoreFailure, DiskFull):  # queries work without them
                 async with self.pool.session() as session:
-                    await provide_functions(session, self.dialect)
+                    await provide_functions(session, self.dialect, create=not self.is_read_only)
             self._next_function_check = time.monotonic() + _INDEX_CHECK_SECONDS
         return True
 
@@ -156,12 +156,14 @@ class PostgresDriver(SqlDriver[V1Settings | V2Settings, PostgresSession]):
     async def changes(self, prefix: str, notify: Callable[[str | None], None]) -> None:
         try:
             async with self.pool.own_session() as session:
-                await notifications.listen(session, self._layout.table, prefix, notify)
+                await notifications.listen(
+                    session, self._layout.table, prefix, notify, may_add_trigger=not self.is_read_only
+                )
         except TimeoutError:
             raise Unavailable("PostgreSQL has gone silent") from None
 
     def _want_key_order(self) -> None:
-        if time.monotonic() > self._next_index_check:
+        if time.monotonic() > self._next_index_check and not self.is_read_only:
             self._next_index_check = time.monotonic() + _INDEX_CHECK_SECONDS
             self.jobs.start("index the keys", self._index_keys)
 

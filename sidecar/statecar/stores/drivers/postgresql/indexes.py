@@ -80,7 +80,9 @@ class Indexes:
         await session.execute(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
 
 
-async def provide_functions(session: PostgresSession, dialect: PostgresDialect) -> bool:
+async def provide_functions(
+    session: PostgresSession, dialect: PostgresDialect, *, create: bool = True
+) -> bool:
     """Creates them if this role may. Those of any role but the table's owner are never called."""
     signatures = [f"{function.name}({function.arguments})" for function in dialect.functions]
     ((present, may_create, owner),) = await session.fetch(
@@ -95,6 +97,7 @@ async def provide_functions(session: PostgresSession, dialect: PostgresDialect) 
         dialect.table,
         *signatures,
     )
+    may_create = may_create and create
     if present < len(signatures) and may_create:
         # Every role that writes to the table runs an index's functions.
         definitions = "".join(

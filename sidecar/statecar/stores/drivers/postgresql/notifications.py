@@ -18,7 +18,12 @@ _NAME = "statecar_notify"
 
 
 async def listen(
-    session: PostgresSession, table: str, prefix: str, notify: Callable[[str | None], None]
+    session: PostgresSession,
+    table: str,
+    prefix: str,
+    notify: Callable[[str | None], None],
+    *,
+    may_add_trigger: bool,
 ) -> None:
     def on_notice(_connection: object, _pid: int, _channel: str, key: object) -> None:
         if str(key).startswith(prefix):
@@ -32,6 +37,8 @@ async def listen(
         if not state[1]:
             raise NotSupported("a view or a partitioned table cannot report its writes")
         if not state[-1]:
+            if not may_add_trigger:
+                raise NotSupported(f"a read-only store adds no trigger to {table}")
             await _add_trigger(session, table)
             state = await _table_state(session, table)
         lock = f"'{table}'::regclass::oid::int"

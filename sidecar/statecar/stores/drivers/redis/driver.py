@@ -7,8 +7,8 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Self
 
 from statecar.errors import Conflict, OutcomeUnknown, StateError, Unavailable
-from statecar.stores.base import Candidates, Driver, KeyPage, Read, Record, Shard, Write
-from statecar.stores.drivers.redis import cluster_scanning, reading, scanning, script, tokens, tracking
+from statecar.stores.base import Candidates, Driver, KeyPage, Read, Record, Risk, Shard, Write
+from statecar.stores.drivers.redis import cluster_scanning, reading, risks, scanning, script, tokens, tracking
 from statecar.stores.drivers.redis.cluster import Cluster, hash_tag_for
 from statecar.stores.drivers.redis.connect import Dialer
 from statecar.stores.drivers.redis.node import MOST_UNSIZED_READS, Node
@@ -98,6 +98,9 @@ class RedisDriver(Driver[RedisSettings]):
         if read.strong:
             await self._topology.confirm(node)
         return record
+
+    async def risks(self) -> Sequence[Risk]:
+        return await risks.risks_of(await self._topology.primaries())
 
     async def get_shared(self, key: str) -> Record | None:
         """Every read goes where writes go. A strong one would need most sentinels too."""

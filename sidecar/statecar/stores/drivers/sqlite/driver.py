@@ -108,7 +108,7 @@ class SqliteDriver(SelectingDriver[SqliteSettings]):
     async def ping(self) -> None:
         await self.get("", Read())
         await self._reader.run(Table.require_own_file)
-        if self._purge.due():
+        if self._purge.due() and not self.is_read_only:
             self._jobs.start("purge expired rows", self._purge_all)
         if (size := self._bytes_not_written) is not None:
             await self._writer.run(lambda table: table.prove_room_for(size))

@@ -87,6 +87,10 @@ async def store_health(sidecar: _Sidecar, request: Request) -> JSONResponse:
     }
     if slot.serving and (indexes := slot.serving.indexes.statuses()):
         content["indexes"] = msgspec.to_builtins(indexes)
+    if report.read_only:
+        content |= {"readOnly": True, "readOnlyReason": report.read_only}
+    if report.risks:
+        content["risks"] = msgspec.to_builtins(report.risks)
     if report.move:
         content["move"] = msgspec.to_builtins(report.move)
     return JSONResponse(content, 200 if healthy else 503)
