@@ -15,6 +15,7 @@ from statecar.components.definitions.secret_source import (
     require_a_type_for_clusters,
     require_own_credentials_from_kubernetes,
 )
+from statecar.components.read_only import asks_for_read_only
 from statecar.components.sources import wire
 from statecar.errors import Misconfigured
 from statecar.text import quote
@@ -127,6 +128,8 @@ def resolve(
     if problem := field_problem(component):
         # After a mistyped `scopes` this goes to every app, so it must hold no value.
         blank = dict.fromkeys(definition.metadata, "")
+        if "readonly" in blank or asks_for_read_only(definition):
+            blank["readonly"] = str(asks_for_read_only(definition))
         return msgspec.structs.replace(definition, metadata=blank, secret_source=None, problem=problem)
     return msgspec.structs.replace(
         definition, secret_source=definition.secret_source or fetched.named_kubernetes_store

@@ -27,8 +27,12 @@ INERT = frozenset(
         *("component-container", "inject-pluggable-components"),
     }
 )
+READ_ONLY = ("read-only", "read-only-stores")
 # Without one of these a pod would start, and keep its keys elsewhere or guard them less.
-_GUARDS = ("app-id", "config", "api-token-secret", "unix-domain-socket-path", "env", "env-from-secret")
+_GUARDS = (
+    *("app-id", "config", "api-token-secret", "unix-domain-socket-path", "env", "env-from-secret"),
+    *READ_ONLY,
+)
 # Behind daprd, the names that speak of the app, its Components or its guards. The rest are daprd's own.
 SHARED_WITH_DAPRD = frozenset(
     {
@@ -36,10 +40,11 @@ SHARED_WITH_DAPRD = frozenset(
         *("env", "env-from-secret", "volume-mounts", "volume-mounts-rw"),
         *("log-level", "log-as-json", "enable-metrics"),
         *("pluggable-components", "pluggable-components-sockets-folder"),
+        *READ_ONLY,
     }
 )
 # Of those, the ones that Statecar cannot do without. Dapr gives a pod with a bad one no working daprd.
-_NEEDED_BEHIND_DAPRD = ("app-id", "config", "api-token-secret")
+_NEEDED_BEHIND_DAPRD = ("app-id", "config", "api-token-secret", *READ_ONLY)
 _OTHER_WORDS = {
     "inject": "enabled",
     "injection": "enabled",
@@ -117,7 +122,7 @@ class Annotations:
         """Warnings for unused annotations. Raises `BadPod` for a typo that is unsafe to ignore."""
         ignored = list(self._skipped)
         for written, prefix, name in self._mentions():
-            if self.behind_dapr and prefix == DAPRS:
+            if self.behind_dapr and prefix == DAPRS and not _meant(name, READ_ONLY):
                 continue
             if (written == prefix + name and name in self._known) or not self._text(written):
                 continue
@@ -239,6 +244,13 @@ def name_of(kind: str) -> Callable[[str], str]:
         return written
 
     return parse
+
+
+def store_names(written: str) -> str:
+    names = text.comma_list(written)
+    if not names or not all(map(_OBJECT_NAME.fullmatch, names)):
+        raise ValueError("must be the names of Components, with commas between")
+    return ",".join(names)
 
 
 def host(written: str) -> str:

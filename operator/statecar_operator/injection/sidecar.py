@@ -161,6 +161,8 @@ def _arguments(pod: Manifest, given: Annotations, ports: dict[str, int], *, with
         "app-port": app_port,
         "app-channel-address": given.get("app-channel-address", read.host),
         "config": given.get("config", read.name_of("Configuration")),
+        "read-only": given.get("read-only", text.boolean),
+        "read-only-stores": given.get("read-only-stores", read.store_names),
         "dapr-http-port": ports["http"],
         "dapr-grpc-port": ports["grpc"],
         "dapr-public-port": ports["public"],

@@ -10,8 +10,7 @@ from typing import Literal
 import msgspec
 
 from statecar.stores.catalog import LOCK_TYPE
-from statecar_operator.injection.containers import daprd_in
-from statecar_operator.injection.pod import injected_app_id, opted_in
+from statecar_operator.injection.pod import injected_app_id
 from statecar_operator.kube.client import ApiError, path
 from statecar_operator.names import (
     DAPRD,
@@ -22,11 +21,10 @@ from statecar_operator.names import (
     WEBHOOKS,
     Manifest,
     is_ready,
-    key_of,
 )
 from statecar_operator.plugin import status
 from statecar_operator.plugin.cluster import Cluster, Install
-from statecar_operator.plugin.dapr_pods import is_running
+from statecar_operator.plugin.concerns import NO_SIDECAR
 from statecar_operator.status.report import ComponentReport
 from statecar_operator.tls import pki
 
@@ -61,6 +59,7 @@ def check(cluster: Cluster) -> list[Finding]:
         "certificates": walk.certificates,
         "injection": walk.injection,
         "components": walk.components,
+        "databases": walk.databases,
         "apps": walk.apps,
         "pods": walk.pods,
     }
@@ -100,7 +99,7 @@ class _Walk:
 
     @functools.cached_property
     def _seen(self) -> status.Status:
-        return status.gather(self._cluster, list(self._reports.values()), self._errors, "")
+        return status.gather(self._cluster, self._config, list(self._reports.values()), self._errors, "")
 
     def crds(self) -> Iterator[Outcome]:
         beside = self._config.beside_dapr
@@ -247,6 +246,11 @@ class _Walk:
             for store in pod.stores
         )
 
+    def databases(self) -> Iterator[Outcome]:
+        for concern in self._seen.concerns:
+            if concern.component:
+                yield "warning", concern.message, concern.fix
+
     def apps(self) -> Iterator[Outcome]:
         reports = self._reports.values()
         for loss in dict.fromkeys(loss for report in reports for loss in report.losses):
@@ -261,16 +265,10 @@ class _Walk:
                     yield "failed", what, problem.message
 
     def pods(self) -> Iterator[Outcome]:
-        for pod in self._cluster.items(path("pods")):
-            if _lacks_its_sidecar(pod, beside_dapr=self._config.beside_dapr):
-                namespace, name = key_of(pod)
-                fix = "restart it"
-                if daprd_in(pod["spec"]):
-                    fix += ', with both dapr.io/enabled and statecar.io/enabled "true" if it is to keep daprd'
-                if self._config.namespaces and namespace not in self._config.namespaces:
-                    fix = f"add {namespace} to the chart's value `namespaces`, and restart the pod"
-                yield "failed", f"{namespace}/{name} opted in, but has no Statecar sidecar", fix
         seen = self._seen
+        for concern in seen.concerns:
+            if not concern.component:
+                yield "failed" if concern.reason == NO_SIDECAR else "warning", concern.message, concern.fix
         for fault in seen.dapr.faults:
             yield "failed", fault.message, fault.fix
         if self._errors:
@@ -289,7 +287,3 @@ class _Walk:
 
 def _has_manifest(crd: Manifest) -> bool:
     return any("status" in version.get("subresources", {}) for version in crd["spec"]["versions"])
-
-
-def _lacks_its_sidecar(pod: Manifest, *, beside_dapr: bool) -> bool:
-    return is_running(pod) and opted_in(pod, beside_dapr=beside_dapr) and not injected_app_id(pod)

@@ -160,7 +160,7 @@ def _status(options: argparse.Namespace) -> int:
             return _fail("the operator is not installed: run kubectl statecar check")
         reports, errors = status.replica_reports(cluster, install)
         namespace = "" if options.all_namespaces else options.namespace or cluster.namespace
-        found = status.gather(cluster, list(reports.values()), errors, namespace)
+        found = status.gather(cluster, install.config, list(reports.values()), errors, namespace)
     except ApiError as error:
         return _fail(str(error))
     print(_json(found) if options.output == "json" else status.render(found))

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import msgspec
 
+from statecar_operator.config import Config
 from statecar_operator.injection.pod import injected_app_id
 from statecar_operator.kube.client import ApiError, path
 from statecar_operator.names import is_ready, key_of
 from statecar_operator.plugin.cluster import Cluster, Install
+from statecar_operator.plugin.concerns import Concern, concerns
 from statecar_operator.plugin.dapr_pods import DaprPods, is_running, survey
 from statecar_operator.status.moves import progress
 from statecar_operator.status.report import ComponentReport, PodReport, ReplicaReport
@@ -21,6 +23,7 @@ class Status(msgspec.Struct):
     errors: list[str]
     """What could not be fetched."""
     dapr: DaprPods
+    concerns: list[Concern]
 
 
 def replica_reports(cluster: Cluster, install: Install) -> tuple[dict[str, ReplicaReport], list[str]]:
@@ -36,7 +39,9 @@ def replica_reports(cluster: Cluster, install: Install) -> tuple[dict[str, Repli
     return reports, errors
 
 
-def gather(cluster: Cluster, reports: Sequence[ReplicaReport], errors: list[str], namespace: str) -> Status:
+def gather(
+    cluster: Cluster, config: Config, reports: Sequence[ReplicaReport], errors: list[str], namespace: str
+) -> Status:
     """The empty namespace stands for all."""
     pods = {(pod.namespace, pod.name): pod for report in reports for pod in report.pods}
     components = max(reports, key=lambda report: report.leading).components if reports else []
@@ -55,6 +60,7 @@ def gather(cluster: Cluster, reports: Sequence[ReplicaReport], errors: list[str]
         disconnected,
         errors,
         survey(running, lambda: cluster.items(path("components", namespace))),
+        concerns(running, reports, config),
     )
 
 
@@ -74,7 +80,7 @@ def render(status: Status) -> str:
         )
         for c in status.components
     ]
-    pods = [("NAMESPACE", "POD", "APP", "MODE", "STORE", "SERVING", "WANTED", "PROBLEM")]
+    pods = [("NAMESPACE", "POD", "APP", "MODE", "STORE", "SERVING", "WANTED", "NOTE")]
     for pod in status.pods:
         is_behind = f"{pod.namespace}/{pod.name}" in status.dapr.behind
         head = pod.namespace, pod.name, pod.app_id, "behind daprd" if is_behind else "alone"
@@ -83,7 +89,8 @@ def render(status: Status) -> str:
         for store in pod.stores:
             problem = f"{store.problem.reason}: {store.problem.message}" if store.problem else ""
             serving, wanted = str(store.serving_generation or "-"), str(store.wanted_generation)
-            note = problem or ("" if store.current else "loading")
+            state = problem or ("" if store.current else "loading")
+            note = "; ".join(filter(None, (state, store.read_only and f"read-only, as {store.read_only}")))
             pods.append((*head, store.name, serving, wanted, note))
     moves = [
         (c.namespace, c.name, app_id, move.target, progress(move), move.reason or "")
@@ -96,6 +103,10 @@ def render(status: Status) -> str:
         _table(pods) if status.pods else "No connected sidecars.",
         "\n".join(f"Not connected: {pod}" for pod in status.disconnected),
         "\n".join(printable(f"Broken: {fault.message}: {fault.fix}") for fault in status.dapr.faults),
+        "\n".join(
+            f"Warning: {printable(concern.message)}\n    fix: {printable(concern.fix)}"
+            for concern in status.concerns
+        ),
         "\n".join(f"Incomplete: {error}" for error in status.errors),
     ]
     return "\n\n".join(filter(None, sections))

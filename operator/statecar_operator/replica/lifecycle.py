@@ -10,6 +10,7 @@ import msgspec
 import prometheus_client
 from aiohttp import web
 
+from statecar import __version__
 from statecar_operator import metrics, names
 from statecar_operator.admission.warnings import Warnings
 from statecar_operator.admission.webhooks import Admission
@@ -136,6 +137,7 @@ class Replica:
             pods=[_pod_report(sidecar, self._warnings) for sidecar in self._streams.sidecars()],
             losses=losses(self._directory, self._status.summaries()),
             records_failure=self._records.failure,
+            version=__version__,
         )
         return web.Response(body=msgspec.json.encode(report), content_type="application/json")
 
@@ -151,6 +153,8 @@ def _pod_report(sidecar: Sidecar, warnings: Warnings) -> PodReport:
                 reported.serving_generation if reported else None,
                 bool(reported and reported.serving_revision == store.wanted.revision),
                 reported.problem if reported else None,
+                reported.read_only if reported else "",
+                reported.risks if reported else (),
             )
         )
     caller = sidecar.caller
@@ -160,7 +164,7 @@ def _pod_report(sidecar: Sidecar, warnings: Warnings) -> PodReport:
         enforced=sidecar.enforces_configuration,
         behind_dapr=caller.behind_dapr,
     )
-    return PodReport(caller.namespace, caller.pod, caller.app_id, stores, problem)
+    return PodReport(caller.namespace, caller.pod, caller.app_id, stores, problem, sidecar.version)
 
 
 async def _start(application: web.Application, listeners: contextlib.AsyncExitStack) -> web.AppRunner:

@@ -7,11 +7,18 @@ from typing import Self
 
 from statecar.components.definitions.model import Problem
 from statecar.stores.catalog import may_be_pluggable
+from statecar.text import is_true
 from statecar_operator.components.directory import Entry
 from statecar_operator.names import Manifest
 from statecar_operator.status import moves
 from statecar_operator.status.moves import Moves
 from statecar_operator.streams.summary import ReportCount
+
+_READ_ONLY_IGNORED = Problem(
+    "ReadOnlyIgnored",
+    "some sidecars are too old to know readOnly, and still write: recreate the pods that "
+    "kubectl statecar status names",
+)
 
 
 @dataclass(frozen=True)
@@ -88,6 +95,8 @@ def compute_status(
     for count in current:
         if count.problem:
             problems[count.problem] += count.sidecars
+        elif count.read_only is False and is_true(wanted.metadata.get("readonly", "")):
+            problems[_READ_ONLY_IGNORED] += count.sidecars
 
     # A sidecar's image may have a store type or a codec that the operator's lacks.
     # Only the sidecars can see a pluggable store's socket.
@@ -101,8 +110,7 @@ def compute_status(
         problem = min(problems, key=lambda problem: (problem.reason, problem.message))
         condition = "False", problem.reason, problem.message
     elif serving:
-        progress = max(count.progress for count in current)
-        condition = "True", "Serving", f"Sidecars have opened this store. {progress}".rstrip()
+        condition = "True", "Serving", _serving_message(current)
     elif sidecars:
         condition = "Unknown", "Loading", "No sidecar has reported on this definition yet."
     elif is_pluggable:
@@ -118,6 +126,15 @@ def compute_status(
             "The definition is valid. No sidecar uses it, so its database is untried.",
         )
     return ComponentStatus(wanted.generation, *condition, sidecars, serving), heard == sidecars
+
+
+def _serving_message(current: Sequence[ReportCount]) -> str:
+    sentences = ["Sidecars have opened this store."]
+    if all(count.read_only for count in current):
+        sentences.append("It is read-only.")
+    elif any(count.read_only for count in current):
+        sentences.append("It is read-only for some of them.")
+    return " ".join([*sentences, max(count.progress for count in current)]).rstrip()
 
 
 def _ready_condition(component: Manifest) -> Manifest | None:

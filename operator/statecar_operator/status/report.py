@@ -4,6 +4,7 @@ import msgspec
 
 from statecar.components.definitions.model import Problem
 from statecar.state.move_record import MoveStatus
+from statecar.stores.risk import Risk
 
 
 class PodStore(msgspec.Struct, frozen=True, rename="camel"):
@@ -13,6 +14,9 @@ class PodStore(msgspec.Struct, frozen=True, rename="camel"):
     current: bool
     """Whether it serves the newest definition, which a change of Secret renews without a new generation."""
     problem: Problem | None
+    read_only: str = ""
+    """Why it refuses writes, if it does."""
+    risks: tuple[Risk, ...] = ()
 
 
 class PodReport(msgspec.Struct, frozen=True, rename="camel"):
@@ -21,6 +25,8 @@ class PodReport(msgspec.Struct, frozen=True, rename="camel"):
     app_id: str
     stores: list[PodStore]
     configuration_problem: Problem | None = None
+    version: str = ""
+    """Empty for a sidecar from before they gave one."""
 
 
 class ComponentReport(msgspec.Struct, frozen=True, rename="camel"):
@@ -55,3 +61,4 @@ class ReplicaReport(msgspec.Struct, frozen=True, rename="camel"):
     pods: list[PodReport]
     losses: list[Loss] = []
     records_failure: str = ""
+    version: str = ""

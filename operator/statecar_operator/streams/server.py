@@ -12,6 +12,7 @@ import msgspec
 from statecar.components.definitions.model import NamedConfiguration, Problem, StoreReport
 from statecar.components.sources import wire
 from statecar.state.move_record import MoveStatus
+from statecar.stores.risk import Risk
 from statecar_operator import metrics
 from statecar_operator.components.changes import Changes
 from statecar_operator.components.directory import Directory, View
@@ -27,6 +28,7 @@ MAX_HELLO_BYTES = 16 << 10
 MAX_REPORTS_BYTES = 1 << 20
 MAX_STREAMS_PER_POD = 4
 MAX_STRAY_REPORTS = 256
+MAX_RISKS = 16
 MAX_MESSAGE_CHARACTERS = 1000
 SUMMARY_SECONDS = 0.2
 
@@ -40,6 +42,7 @@ class Sidecar:
     channel: wire.Channel
     enforces_configuration: bool
     follows_record: bool
+    version: str
     sent: View = field(default_factory=lambda: View({}, []))
     reports: dict[str, StoreReport] = field(default_factory=dict)
     lost: set[str] = field(default_factory=set)
@@ -76,7 +79,7 @@ class Streams:
         stamp = self.changes.count, self._directory.changes.count
         if self._summary[0] != stamp:
             apps: defaultdict[str, Counter[str]] = defaultdict(Counter)
-            counts_by_report: Counter[tuple[str, str, int, int | None, Problem | None, str]] = Counter()
+            counts_by_report: Counter[ReportCount] = Counter()
             lost: set[tuple[str, str, str]] = set()
             moves: dict[tuple[str, str, str, MoveStatus], None] = {}
             for sidecar in self.sidecars():
@@ -87,17 +90,20 @@ class Streams:
                     report = sidecar.reports[name]
                     if report.move:
                         moves[namespace, name, sidecar.caller.app_id, report.move] = None
-                    counts_by_report[
+                    alike = ReportCount(
                         namespace,
                         name,
                         report.wanted_revision,
                         report.serving_revision,
                         report.problem,
+                        0,
                         report.progress,
-                    ] += 1
+                        bool(report.read_only),
+                    )
+                    counts_by_report[alike] += 1
             summary = SidecarSummary(
                 {namespace: dict(counts) for namespace, counts in apps.items()},
-                [ReportCount(*report[:-1], count, report[-1]) for report, count in counts_by_report.items()],
+                [msgspec.structs.replace(alike, sidecars=count) for alike, count in counts_by_report.items()],
                 [served for _, entry in self._directory.all_entries() for served in entry.last_good.all()],
                 lost=sorted(lost),
                 moves=list(moves),
@@ -130,7 +136,13 @@ class Streams:
             else:
                 caller = await self._callers.sidecar(hello.token)
                 await self._serve_sidecar(
-                    Sidecar(caller, channel, hello.enforces_configuration, hello.follows_record),
+                    Sidecar(
+                        caller,
+                        channel,
+                        hello.enforces_configuration,
+                        hello.follows_record,
+                        _one_line(hello.version[:64]),
+                    ),
                     hello.holding,
                 )
         except Refused as refusal:
@@ -227,7 +239,13 @@ class Streams:
 def _sanitized(report: StoreReport) -> StoreReport:
     """One pod's report must not be able to make a status write fail."""
     report = msgspec.structs.replace(
-        report, progress=_one_line(report.progress), move=report.move and _sanitized_move(report.move)
+        report,
+        progress=_one_line(report.progress),
+        move=report.move and _sanitized_move(report.move),
+        read_only=_one_line(report.read_only),
+        risks=tuple(
+            Risk(*map(_one_line, (risk.reason, risk.message, risk.fix))) for risk in report.risks[:MAX_RISKS]
+        ),
     )
     if not report.problem:
         return report

@@ -24,6 +24,8 @@ class ReportCount(msgspec.Struct, frozen=True, array_like=True):
     problem: Problem | None
     sidecars: int
     progress: str = ""
+    read_only: bool | None = None
+    """None from a replica of an earlier version."""
 
 
 class SidecarSummary(msgspec.Struct, frozen=True, tag="Census"):

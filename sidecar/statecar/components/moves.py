@@ -13,7 +13,7 @@ from statecar.components.definitions.model import Assignment, Definition, Snapsh
 from statecar.components.encryption_keys import wants_encrypted_writes
 from statecar.components.owner import Owner
 from statecar.components.plan import make_plan
-from statecar.components.read_only import asks_for_read_only
+from statecar.components.read_only import asks_here_for_read_only
 from statecar.errors import Misconfigured, StateError, Unavailable
 from statecar.moving import start
 from statecar.moving.abandoned import cancel_if_abandoned
@@ -61,7 +61,7 @@ def _as_target(assignment: Assignment) -> Definition:
     if not (wanted.problem and last_good):
         return wanted
     turns_encryption_on = wants_encrypted_writes(wanted) and not wants_encrypted_writes(last_good)
-    turns_read_only = asks_for_read_only(wanted) and not asks_for_read_only(last_good)
+    turns_read_only = asks_here_for_read_only(wanted) and not asks_here_for_read_only(last_good)
     return wanted if turns_encryption_on or turns_read_only else last_good
 
 
@@ -135,9 +135,9 @@ class Moves:
     def asks_for_read_only(self, definition: Definition) -> bool:
         """Once the data has moved, the target's Component counts too."""
         has_moved = self._left and self._left.common.move_to == target_name(definition)
-        if has_moved and isinstance(definition, _WithTarget) and asks_for_read_only(definition.target):
+        if has_moved and isinstance(definition, _WithTarget) and asks_here_for_read_only(definition.target):
             return True
-        return asks_for_read_only(definition)
+        return asks_here_for_read_only(definition)
 
     async def cancel_unless_named(self, store: Store) -> None:
         """Before `store` serves an edit. One that is too late to cancel is refused, so that calls go on."""

@@ -16,10 +16,15 @@ log = logging.getLogger(__name__)
 _NAME = "readonly"
 
 
-def asks_for_read_only(definition: Definition) -> bool:
-    """Also true of one that does not load and may mean it: a mistyped name or value, or a missing secret."""
+def asks_here_for_read_only(definition: Definition) -> bool:
+    """With this sidecar's environment filled in."""
     with contextlib.suppress(Misconfigured):
         definition = with_environment(definition)
+    return asks_for_read_only(definition)
+
+
+def asks_for_read_only(definition: Definition) -> bool:
+    """Also true of one that does not load and may mean it: a mistyped name or value, or a missing secret."""
     values = {name: value for name, value in definition.metadata.items() if value.strip()}
     unread = definition.secret_names if definition.problem else definition.env_names
     values = dict.fromkeys(unread, "unknown") | values

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from statecar.errors import StateError
 from statecar.state.store import Store
-from statecar.stores.base import Risk
+from statecar.stores.risk import Risk
 from statecar.text import quote
 
 log = logging.getLogger(__name__)

@@ -168,6 +168,8 @@ class Indexes:
             raise OutcomeUnknown(f"the store took the write, but could not index it: {error}") from None
 
     def _is_ready(self, name: str) -> bool:
+        if self._driver.is_read_only and self.are_kept_by_writers and not self._plan.indexes:
+            return False  # to read one it would have to mend it, and its account may have no right to
         entry = self.entries.get(name)
         return entry is not None and entry.phase is Phase.READY and self._distrusted.get(name) != entry.epoch
 

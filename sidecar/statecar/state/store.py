@@ -43,10 +43,11 @@ from statecar.state.plan import BY_ITS_COMPONENT, Plan
 from statecar.state.reads import PLAIN_READ, ReadOptions, Result
 from statecar.state.selector import Selector
 from statecar.state.shared_key import SharedKey
-from statecar.stores.base import KeyPage, Read, Record, Risk
+from statecar.stores.base import KeyPage, Read, Record
 from statecar.stores.base import Shard as Shard
 from statecar.stores.base import Write as Write
 from statecar.stores.json_bounds import is_json
+from statecar.stores.risk import Risk
 from statecar.telemetry.tally import Spending, Spent, tally
 from statecar.text import quote
 

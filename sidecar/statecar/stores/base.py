@@ -15,6 +15,7 @@ import msgspec
 
 from statecar.errors import NotSupported, StateError, TransactionsNotSupported
 from statecar.stores.query import Index, IndexStep, KeyRange, Selection, Totals
+from statecar.stores.risk import Risk
 
 SettingsT = TypeVar("SettingsT")
 
@@ -75,15 +76,6 @@ class KeyPage(msgspec.Struct):
     """None on the last page."""
     partitions: dict[str, str] = {}
     """For a key that cannot be reached without it, the request metadata `partitionKey`."""
-
-
-class Risk(msgspec.Struct, frozen=True, order=True):
-    """A setting of the database under which it can lose state."""
-
-    reason: str
-    """CamelCase, for programs."""
-    message: str
-    fix: str
 
 
 class Candidates(msgspec.Struct):

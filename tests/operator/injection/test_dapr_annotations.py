@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from statecar_operator.injection.annotations import INERT, SHARED_WITH_DAPRD
+from statecar_operator.injection.annotations import INERT, READ_ONLY, SHARED_WITH_DAPRD
 from statecar_operator.injection.pod import inject
 from tests.operator.samples import BESIDE_DAPR, CONFIG, TRUST, annotated_pod
 
@@ -85,7 +85,7 @@ def test_behind_daprd_only_the_shared_ones_reach_statecar_and_none_gets_a_warnin
 
     values = dict.fromkeys((*ALWAYS_SO, *WARNED), "true") | APPLIED
     changing = {name for name, value in values.items() if statecar({name: value}) != statecar({})}
-    assert changing == SHARED_WITH_DAPRD - {*NEEDS_ANOTHER}
+    assert changing == SHARED_WITH_DAPRD - {*NEEDS_ANOTHER, *READ_ONLY}
     for name in values.keys() - SHARED_WITH_DAPRD:
         assert statecar({name: "not for Statecar to judge"}) == statecar({}), name
 

@@ -5,11 +5,14 @@ import contextlib
 import sqlite3
 
 import pytest
+from msgspec.structs import replace
 
 from statecar.components.definitions.identity import Identity
-from statecar.components.definitions.model import Assignment, Definition, Problem, Snapshot
+from statecar.components.definitions.model import Assignment, Definition, Problem, SecretSource, Snapshot
 from statecar.components.read_only import ReadOnlyFlags
 from statecar.components.registry import Registry
+from statecar.components.sources.fetched_secrets import FetchedSecrets
+from statecar.components.sources.fetching import FetchingSource
 from statecar.errors import OutcomeUnknown, StoreReadOnly, Unavailable
 from statecar.state.conditions import Condition, Versions
 from statecar.state.retries import RetryPolicy
@@ -178,6 +181,30 @@ async def test_a_held_edit_refuses_writes_to_the_place_that_still_serves(start, 
     with pytest.raises(StoreReadOnly):
         await client.save("k", b"2")
     assert await client.value("k") == b"1"
+
+
+async def test_it_does_not_wait_for_a_secret_store(start, sqlite, monkeypatch):
+    client, snapshots = await start(), asyncio.Queue()
+
+    class Source:
+        async def run(self, sink):
+            while True:
+                sink.apply(Snapshot([Assignment(await snapshots.get())]))
+                snapshots.task_done()
+
+    monkeypatch.setattr(FetchedSecrets, "follow", lambda *_: asyncio.Event().wait())
+    vault = SecretSource(Definition(name="vault", type="secretstores.hashicorp.vault"), keys={"table": "key"})
+    edit = replace(sqlite(2, readonly="true", table=""), secret_names={"table": "db"}, secret_source=vault)
+    async with asyncio.TaskGroup() as tasks:
+        running = tasks.create_task(FetchingSource(Source(), Identity("app")).run(client.registry))
+        snapshots.put_nowait(sqlite())
+        await snapshots.join()
+        await client.save("k", b"1")
+        snapshots.put_nowait(edit)
+        await snapshots.join()
+        with pytest.raises(StoreReadOnly):
+            await client.save("k", b"2")
+        running.cancel()
 
 
 async def test_only_an_edit_that_loads_turns_it_off(start, sqlite):

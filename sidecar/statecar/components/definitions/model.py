@@ -5,7 +5,7 @@ from typing import Annotated, Any, Protocol
 import msgspec
 
 from statecar.state.move_record import MoveStatus
-from statecar.stores.base import Risk
+from statecar.stores.risk import Risk
 
 UNREACHABLE = "Unreachable"
 """The reason of a problem that passes by itself."""

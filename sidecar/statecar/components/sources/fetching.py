@@ -27,6 +27,7 @@ from statecar.components.definitions.model import (
 from statecar.components.encryption_keys import wants_encrypted_writes
 from statecar.components.last_good import MOVED_BY_SECRETS, in_this_environment, place_digest
 from statecar.components.plan import claims_actor_store
+from statecar.components.read_only import asks_here_for_read_only
 
 if TYPE_CHECKING:
     from statecar.components.sources.fetched_secrets import FetchedSecrets
@@ -161,7 +162,7 @@ class _Fetcher:
         waiting = self._waiting()
         for assignment in self._snapshot.stores:
             passed = self._passed[assignment.wanted.name]
-            if assignment.wanted.name not in waiting or _turns_encryption_on(passed.assignment, assignment):
+            if assignment.wanted.name not in waiting or _stops_writes(passed.assignment, assignment):
                 passed.assignment = self._filled(assignment, passed)
         stores = [each.assignment for each in self._passed.values() if each.assignment]
         awaited = [name for name, each in self._passed.items() if not each.assignment]
@@ -272,6 +273,9 @@ def _key(store: Definition) -> bytes:
     return msgspec.json.encode(store, order="deterministic")
 
 
-def _turns_encryption_on(before: Assignment | None, after: Assignment) -> bool:
-    """Such an edit cannot wait for its key, as plain writes must stop at once."""
-    return bool(before and wants_encrypted_writes(after.wanted) and not wants_encrypted_writes(before.wanted))
+def _stops_writes(before: Assignment | None, after: Assignment) -> bool:
+    """An edit that turns encryption or readOnly on cannot wait for its secrets."""
+    return before is not None and any(
+        asks(after.wanted) and not asks(before.wanted)
+        for asks in (wants_encrypted_writes, asks_here_for_read_only)
+    )

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Self
 
 from statecar.errors import Conflict, OutcomeUnknown, StateError, Unavailable
-from statecar.stores.base import Candidates, Driver, KeyPage, Read, Record, Risk, Shard, Write
+from statecar.stores.base import Candidates, Driver, KeyPage, Read, Record, Shard, Write
 from statecar.stores.drivers.redis import cluster_scanning, reading, risks, scanning, script, tokens, tracking
 from statecar.stores.drivers.redis.cluster import Cluster, hash_tag_for
 from statecar.stores.drivers.redis.connect import Dialer
@@ -25,6 +25,7 @@ from statecar.stores.drivers.redis.settings import RedisSettings
 from statecar.stores.drivers.redis.single import Single
 from statecar.stores.drivers.redis.topology import Topology
 from statecar.stores.query import Index, IndexStep, KeyRange, Selection
+from statecar.stores.risk import Risk
 
 if TYPE_CHECKING:
     from statecar.stores.drivers.redis.indexes.keeper import Keeper

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from statecar.errors import StateError
-from statecar.stores.base import Risk
 from statecar.stores.drivers.redis.node import Node
+from statecar.stores.risk import Risk
 
 _MOST_NAMED = 3
 _NO_EVICTION = "set maxmemory-policy to noeviction"
