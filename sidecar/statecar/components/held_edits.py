@@ -11,19 +11,21 @@ from statecar.state.plan import Plan
 from statecar.state.store import Store
 
 _WAY_ON = 'undo the edit, and move the data with moveTo; or, to start empty, add leaveDataBehind: "true"'
+_WAY_ON_FOR_LOCKS = 'stop the holders of its locks, and then add leaveDataBehind: "true"'
 
 
 class DataLeftBehind(Misconfigured):
     cause = "DataLeftBehind"
 
-    def __init__(self, finding: str, *, is_certain: bool) -> None:
-        super().__init__(f"the edit names a place where the app has no data, and {finding}: {_WAY_ON}")
+    def __init__(self, finding: str, new: Plan, *, is_certain: bool) -> None:
+        way_on = _WAY_ON_FOR_LOCKS if new.spec.holds_only_locks else _WAY_ON
+        super().__init__(f"the edit names a place where the app has no data, and {finding}: {way_on}")
         self.is_certain = is_certain
 
 
 def may_leave_data(old: Plan | None, new: Plan) -> bool:
     """`old` is None if the old definition can no longer be read."""
-    if new.common.leave_data_behind or (old and old.spec.holds_only_locks):
+    if new.common.leave_data_behind:
         return False
     if old is None:
         return True
@@ -38,12 +40,12 @@ async def refuse_to_leave_data(old_plan: Plan | None, old: Store | None, new: St
         empty.add(ACTORS)
     if not old:
         if empty and (old_plan or len(empty) == len(moved)):
-            raise DataLeftBehind("the old place cannot be opened", is_certain=False)
+            raise DataLeftBehind("the old place cannot be opened", new.plan, is_certain=False)
         return
     try:
         for space in old.spaces:
             if space in empty and await _has_keys(old, space, if_unknown=True):
-                raise DataLeftBehind("would leave behind what it has", is_certain=True)
+                raise DataLeftBehind("would leave behind what it has", new.plan, is_certain=True)
         # A store may hold nothing but locks, which the new place would grant a second time.
         if (
             PLAIN in empty
@@ -51,10 +53,10 @@ async def refuse_to_leave_data(old_plan: Plan | None, old: Store | None, new: St
             and (held or not await _has_keys(new, OWN, if_unknown=False))
         ):
             raise DataLeftBehind(
-                "would leave behind its locks, fencing counters or receipts", is_certain=True
+                "would leave behind its locks, fencing counters or receipts", new.plan, is_certain=True
             )
     except Unavailable:
-        raise DataLeftBehind("the old place does not answer", is_certain=False) from None
+        raise DataLeftBehind("the old place does not answer", new.plan, is_certain=False) from None
 
 
 async def check_for_moves(old: Plan | None, new: Store, *, is_first: bool) -> None:

@@ -90,6 +90,19 @@ async def test_an_app_with_only_locks_is_held(new_client, sqlite):
     assert await assign(client, sqlite(3, "a", keyprefix="name", leavedatabehind="true")) == (3, None)
 
 
+async def test_an_edit_of_lock_redis_cannot_grant_a_lock_twice(new_client, shared_redis, key):
+    def locks(revision, **more):
+        return define(revision, "lock.redis", redishost=shared_redis.address, **more)
+
+    client = new_client(key)
+    await assign(client, locks(1, redisdb="2"))
+    assert await assign(client, locks(2)) == (2, None)
+    assert await Holder(client, "ann").take()
+    assert await assign(client, locks(3, redisdb="2")) == (2, "DataLeftBehind")
+    assert not await Holder(client, "bob").take()
+    assert await assign(client, locks(4, redisdb="2", leavedatabehind="true")) == (4, None)
+
+
 async def test_an_edit_to_a_place_that_has_the_data_loads(new_client, sqlite):
     client, copier = new_client(), new_client()
     for each, file in ((client, "a"), (copier, "b")):

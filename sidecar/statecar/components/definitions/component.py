@@ -25,7 +25,7 @@ _LOCK_SUFFIX = " (lock)"
 
 ONLY_FOR_STATE = {
     name.lower() for field in dataclasses.fields(CommonSettings) for name in field.metadata["setting"].names
-} - {"keyprefix", "readonly"}
+} - {"keyprefix", "leavedatabehind", "readonly"}
 """A lock Component is often a copy of a state Component. Like Dapr, it skips this metadata."""
 
 # Any other category is taken for a mistyped `state`, so that a typo is a bad edit and not a deletion.

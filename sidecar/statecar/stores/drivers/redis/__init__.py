@@ -29,6 +29,6 @@ LOCK_SPEC = replace(
     title="lock.redis",
     types=("lock.redis",),
     driver="statecar.stores.drivers.redis.lock_driver:RedisLockDriver",
-    capabilities=Capabilities(transactions=False, ttl=True, scan=False),
+    capabilities=Capabilities(transactions=False, ttl=True, scan_repeats=True),
     narrow=lambda _settings, declared: declared,
 )

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from statecar.errors import NotSupported
-from statecar.stores.base import Read, Record, Write
+from statecar.stores.base import KeyPage, Read, Record, Write
 from statecar.stores.drivers.redis import reading, script
 from statecar.stores.drivers.redis.driver import RedisDriver
 from statecar.stores.locks import LOCK_NAME, OWN_PATH, Holder
@@ -36,6 +36,10 @@ class RedisLockDriver(RedisDriver):
 
     async def get_many(self, keys: Sequence[str], read: Read) -> reading.Results:
         return [await self.get(key, read) for key in keys]
+
+    async def scan(self, prefix: str, cursor: str | None, limit: int, strong: bool) -> KeyPage:
+        """Lists only fencing counters, which show that locks were granted here."""
+        return await super().scan(prefix, cursor, limit, strong) if _RESERVED in prefix else KeyPage([], None)
 
     async def _write(self, writes: Sequence[Write], strong: bool, packer: script.Packer | None = None) -> str:
         (write,) = writes
