@@ -31,6 +31,8 @@ class StateError(Exception):
     reason = ""
     is_transient = False
     """Whether another attempt may soon succeed."""
+    may_be_logged = False
+    """Whether the message is sure to quote no key or value, as a database's own words can."""
 
 
 class BadRequest(StateError):
@@ -122,6 +124,7 @@ class StatementTimeout(Unavailable):
 
 class Overloaded(StateError):
     reason = "OVERLOADED"
+    may_be_logged = True
 
 
 class PartialWrite(StateError):

@@ -26,12 +26,13 @@ class Spent(enum.StrEnum):
 
 
 class Failed(NamedTuple):
-    """Each field is a metric's label, so none may come from a request."""
+    """Each field is a metric's label or is logged, so none may come from a request."""
 
     error_code: str
     reason: str
     fault: Fault
     refusal: str = ""
+    cause: str = ""
 
 
 class Tally:

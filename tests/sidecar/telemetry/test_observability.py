@@ -98,7 +98,7 @@ def test_each_log_line_is_json_and_holds_no_key(sidecar, key):
     sidecar.http.get(f"/v1.0/state/memory/{key}")
     records = [json.loads(line) for line in sidecar.log.splitlines()]
     for record in records:
-        assert record.keys() == {"time", "level", "scope", "msg", "type", "app_id", "instance", "ver"}
+        assert record.keys() >= {"time", "level", "scope", "msg", "type", "app_id", "instance", "ver"}
         assert datetime.fromisoformat(record["time"]).tzinfo
     assert records[-1]["msg"] == "HTTP API called: GET /v1.0/state/{store}/{key} 200"
     assert any(record["level"] == "error" and "state.unknown" in record["msg"] for record in records)

@@ -14,7 +14,7 @@ from statecar.telemetry.log_limit import LINES_PER_WINDOW
 from statecar.transport.grpc import messages_pb2 as pb
 from tests.sidecar.collector import http_collector
 from tests.sidecar.scraping import metric
-from tests.support.api import UNAVAILABLE, ApiError, HttpApi, Item, refused
+from tests.support.api import CONFLICT, INTERNAL, UNAVAILABLE, ApiError, HttpApi, Item, refused
 from tests.support.behind_daprd import SidecarBehindDaprd, SocketApi
 from tests.support.grpc_api import GrpcApi
 from tests.support.processes import wait_until
@@ -207,6 +207,27 @@ def test_a_failing_call_shows_its_retries_and_the_next_call_starts_afresh(start_
     assert (failed["outcome"], failed["retries"], failed["keys_read"]) == ("STORE_UNAVAILABLE", 2, 0)
     assert failed["retry_ms"] >= 90
     assert (after["outcome"], after["retries"], after["retry_ms"]) == ("OK", 0, 0)
+
+
+def test_a_quick_failure_is_logged_if_it_is_the_servers_and_quotes_no_key(
+    connect, start_sidecar, start_redis
+):
+    redis = start_redis()
+    flags = ["--log-as-json", "--slow-call-threshold", "0"]
+    sidecar = start_sidecar(component("s", "state.redis", redisHost=redis.address), flags=flags)
+    api = connect(sidecar)
+    with refused(CONFLICT):
+        api.put("s", SECRET, b"1", etag="1")
+    redis.client.config_set("maxmemory", 1)
+    with refused(INTERNAL, mentioning=SECRET):
+        api.save("s", [Item(SECRET, b"1"), Item("other", b"1")])
+    redis.kill()
+    with pytest.raises(ApiError, match=SECRET):
+        api.save("s", [Item(SECRET, b"1"), Item("other", b"1")], retry={"retryThreshold": 0})
+    full, down = logged(sidecar, "failed call", store="s", operation="set")
+    assert (full["outcome"], "Redis is out of memory" in full["cause"]) == ("STORE_FAILURE", True)
+    assert down["cause"] in ("Unavailable", "OutcomeUnknown")
+    assert (logged(sidecar), SECRET in sidecar.log) == ([], False)
 
 
 def test_by_default_a_second_is_slow_but_not_a_wait_that_was_asked_for(start_sidecar, start_redis):

@@ -11,6 +11,7 @@ from statecar.errors import Unavailable
 
 class BreakerOpen(Unavailable):
     is_transient = False
+    may_be_logged = True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,6 +49,8 @@ class Failure:
     message: str
     kind: type[StateError]
     """Of the error that decided these."""
+    for_log: str
+    """Its message if that can hold no key or value, and else the name of its class."""
 
 
 def describe(error: StateError, operation_code: str) -> Failure:
@@ -56,7 +58,8 @@ def describe(error: StateError, operation_code: str) -> Failure:
     cause = _bulk_cause(error) if isinstance(error, BulkFailure) else error
     http_status, grpc_status, code = next(_TABLE[kind] for kind in type(cause).__mro__ if kind in _TABLE)
     code = code or operation_code
-    return Failure(http_status, grpc_status, code, cause.reason or code, str(error), type(cause))
+    for_log = str(cause) if cause.may_be_logged else type(cause).__name__
+    return Failure(http_status, grpc_status, code, cause.reason or code, str(error), type(cause), for_log)
 
 
 def _bulk_cause(bulk: BulkFailure) -> StateError:

@@ -1,4 +1,4 @@
-"""Counts the requests that fail, and logs those that are slow, for every transport.
+"""Counts the requests that fail, and logs those that are slow or that we failed, for every transport.
 
 A transport times each request, and comes here only if it was slow or has a tally.
 """
@@ -71,7 +71,7 @@ def labels_of(failure: Failure) -> Failed:
     fault: Fault = "server" if is_ours and not issubclass(kind, BadRequest) else "caller"
     reason = "CONFLICT" if issubclass(kind, Conflict) else failure.reason
     refusal = "breaker" if kind is BreakerOpen else _REFUSAL_OF_REASON.get(reason, "")
-    return Failed(failure.error_code, reason, fault, refusal)
+    return Failed(failure.error_code, reason, fault, refusal, failure.for_log)
 
 
 class Reporter:
@@ -92,26 +92,26 @@ class Reporter:
         if store is None and code.startswith("ERR_ACTOR"):
             with contextlib.suppress(StateError):
                 store = self._registry.actor_store()
-        if failed := noted.failed:
+        store, failed = self._known(store), noted.failed
+        if failed:
             self.count(failed if failed.error_code else failed._replace(error_code=code), store)
-        if seconds - noted.asked_wait > self.slow_seconds:
-            store, operation = self._known(store), _OPERATION_OF_CODE.get(code, "other")
+        is_slow = seconds - noted.asked_wait > self.slow_seconds
+        if not (is_slow or (failed and failed.fault == "server")):
+            return
+        operation, outcome = _OPERATION_OF_CODE.get(code, "other"), failed.reason if failed else "OK"
+        fields: dict[str, object] = {"store": store, "operation": operation, "api": api, "outcome": outcome}
+        if failed and failed.cause and failed.fault == "server":
+            fields["cause"] = failed.cause
+        fields |= self._milliseconds(noted, seconds)
+        fields["retries"] = noted.retries
+        fields["keys_read"] = noted.keys_read or int(operation == "get" and not failed)
+        if trace_id := self._tracer.trace_id(traceparent):
+            fields["trace_id"] = trace_id
+        if is_slow:
             self._metrics.slow_calls[store] += 1
-            is_one_read = operation == "get" and not failed
-            trace_id = self._tracer.trace_id(traceparent)
-            log.warning(
-                Fields(
-                    "slow call",
-                    store=store,
-                    operation=operation,
-                    api=api,
-                    outcome=failed.reason if failed else "OK",
-                    **self._milliseconds(noted, seconds),
-                    retries=noted.retries,
-                    keys_read=noted.keys_read or int(is_one_read),
-                    **({"trace_id": trace_id} if trace_id else {}),
-                )
-            )
+            log.warning(Fields("slow call", **fields))
+        else:
+            log.warning(Fields("failed call", **fields))
 
     def count(self, failed: Failed, store: str | None = None) -> None:
         """Called directly for a request that is turned away before it reaches an operation."""

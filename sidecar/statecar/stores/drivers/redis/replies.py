@@ -54,6 +54,13 @@ class NotPrimary(Unavailable):
         super().__init__(f"{label} is a replica, not the primary")
 
 
+class OutOfMemory(StoreFailure):
+    may_be_logged = True
+
+    def __init__(self) -> None:
+        super().__init__("Redis is out of memory, and nothing was written: raise its maxmemory")
+
+
 class Redirect(Unavailable):
     """A Cluster node did not run the command: MOVED or ASK, with the node to ask instead, or TRYAGAIN."""
 
@@ -113,7 +120,7 @@ def translate(reply: Exception) -> StateError:
         case "NOPERM":
             return Misconfigured(f"the Redis user lacks a permission: {message}", "PermissionDenied")
         case "OOM":
-            return StoreFailure("Redis is out of memory, and nothing was written: raise its maxmemory")
+            return OutOfMemory()
     return (Unavailable if code in _TRANSIENT else StoreFailure)(f"Redis answered: {message}")
 
 
