@@ -14,6 +14,7 @@ from statecar.state.changes import Change
 from statecar.state.election import Deposed
 from statecar.state.keys import OUTBOX, Space
 from statecar.state.move_journal import Name
+from statecar.state.placeholders import Doubts
 from statecar.state.plan import MAX_TTL
 from statecar.state.reads import Result
 from statecar.state.store import Write
@@ -51,7 +52,10 @@ class Copier:
         self.fence, self._etag = await self._key.read_with_etag()
 
     async def take_fence(self, move: str, mover: str) -> None:
-        self.fence = Fence(move, mover, self.fence.writes if self.fence.move == move else 0)
+        writes = self.fence.writes if self.fence.move == move else 0
+        self.fence = Fence(move, mover, writes, doubts=self.fence.doubts)
+        if self.fence.doubts:
+            self._store.hide_placeholders(self.fence.doubts)
         self.is_fenced = self._store.plan.capabilities.transactions
         if self.is_fenced:
             try:
@@ -74,6 +78,11 @@ class Copier:
             raise Unavailable("the target's fence has changed") from None
         self.fence = fence
         await self.check_fence()
+
+    async def record_doubts(self, doubts: Doubts) -> None:
+        """Passes the fence."""
+        self.fence = msgspec.structs.replace(self.fence, doubts=doubts)
+        await self.pass_fence()
 
     async def copy(self, names: Sequence[Name]) -> dict[Name, Version]:
         """Writes even what looks the same, as its ETag must change with the source's."""

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from statecar.state.placeholders import Doubts
 from statecar.state.shared_key import SharedKey
 from statecar.state.store import Store
 
@@ -15,6 +16,8 @@ class Fence(msgspec.Struct, frozen=True):
     keeps_etags: bool = False
     seal: dict[str, str] = {}
     """See `leftovers`. By the claims of `Arrival`."""
+    doubts: Doubts = ()
+    """Covers every key where a placeholder is, or may yet land. Later movers and moves inherit it."""
 
 
 def fence_key(target: Store) -> SharedKey[Fence]:

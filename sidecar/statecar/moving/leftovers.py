@@ -26,6 +26,7 @@ async def seal(place: Store, move: Move, rate: int) -> None:
     key = fence_key(place)
     fence, etag = await key.read_with_etag()
     record = await place.record.read()
+    place.hide_placeholders(fence.doubts)
     if record.arrival:
         is_left = fence.move == move.id and not record.arrival.complete
     else:
@@ -38,6 +39,8 @@ async def seal(place: Store, move: Move, rate: int) -> None:
 async def check_seal(target: Store, fence: Fence, move: Move, rate: int) -> None:
     if target.plan.common.delete_by_prefix:
         return
+    if fence.doubts:
+        target.hide_placeholders(fence.doubts)
     for claim, space in claims_of(move).items():
         if claim in fence.seal and await _checksum(target, space, rate) not in ("", fence.seal[claim]):
             raise Blocked(

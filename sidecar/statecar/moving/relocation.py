@@ -134,14 +134,11 @@ class Relocation:
             await opened.close()
 
     async def _step(self, source: Store, target: Store) -> bool:
-        gate = self._source.gate
+        """Does what the two records call for next. True once the target has the data."""
         if self._snapshot:
-            try:
-                await start.complete(source, target, self._snapshot)
-            except Deposed:
-                self._snapshot = None
-                raise
+            await self._complete_snapshot(source, target, self._snapshot)
             return True
+        gate = self._source.gate
         if not (gate.move and gate.move.moved):
             before = gate.move, gate.arrival
             if not self._is_snapshot and await has_arrived(source.plan, target):
@@ -149,24 +146,40 @@ class Relocation:
                 return True
             await self._source.lease.read_now()
         if not (move := gate.move):
-            if self._is_snapshot and self._leading:  # it may have just switched
-                await asyncio.wait([self._leading], timeout=_RESIGN_SECONDS)
-            if self._snapshot:
-                return False
-            await self._stop_leading()
-            if self._source.outside_writer:
-                raise Blocked(self._source.outside_writer)
-            _check_the_target(source.plan, target.plan)
-            await start.begin(source, target, self._name, snapshot=self._is_snapshot)
-            await self._source.lease.read_now()
-            return False
-        if move.moved:
+            await self._begin(source, target)
+        elif move.moved:
             self._check_the_actors(move)
             await start.complete(source, target, move)
             return True
+        else:
+            await self._check_that_it_is_ours(target, move)
+            await self._join(source, target, move)
+        return False
+
+    async def _complete_snapshot(self, source: Store, target: Store, snapshot: Move) -> None:
+        try:
+            await start.complete(source, target, snapshot)
+        except Deposed:
+            self._snapshot = None
+            raise
+
+    async def _begin(self, source: Store, target: Store) -> None:
+        if self._is_snapshot and self._leading:  # it may have just switched
+            await asyncio.wait([self._leading], timeout=_RESIGN_SECONDS)
+        if self._snapshot:
+            return
+        await self._stop_leading()
+        if self._source.outside_writer:
+            raise Blocked(self._source.outside_writer)
+        _check_the_target(source.plan, target.plan)
+        await start.begin(source, target, self._name, snapshot=self._is_snapshot)
+        await self._source.lease.read_now()
+
+    async def _check_that_it_is_ours(self, target: Store, move: Move) -> None:
+        """Another sidecar may have begun it, from another definition."""
         if not self._is_named(move):
             raise Deposed("a backup is under way" if move.snapshot else "another move is under way")
-        _check_the_target(source.plan, target.plan)
+        _check_the_target(self._source.plan, target.plan)
         if move.encoding != encoding_id(target.plan):
             raise _Elsewhere("the target's encryption or compression is not what the move began with")
         await target.lease.read_now()
@@ -174,10 +187,13 @@ class Relocation:
             if self._is_snapshot:
                 raise Deposed("another backup is under way")
             raise _Elsewhere("this sidecar's target is not the place that the move is copying to")
+
+    async def _join(self, source: Store, target: Store, move: Move) -> None:
+        """Agrees to the move, and stands for its mover."""
         if source.plan.common.actor_store and not move.actors_of:  # an app that shares the keys began it
             await start.cancel(source, move)
             await start.begin(source, target, self._name, snapshot=self._is_snapshot)
-            return False
+            return
         self._check_the_actors(move)
         if not self._is_indexing and not self._is_snapshot:
             self._is_indexing = True
@@ -186,7 +202,6 @@ class Relocation:
         can_lead = move.actors_of in ("", source.plan.app_id)
         if can_lead and (not self._leading or self._leading.done()):
             self._leading = asyncio.create_task(self._stand_for_mover(source, target, move))
-        return False
 
     async def _rest(self) -> None:
         gate = self._source.gate

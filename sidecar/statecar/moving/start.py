@@ -28,11 +28,12 @@ async def begin(source: Store, target: Store, name: str, *, snapshot: bool) -> N
     _check_plans(source.plan, target.plan, snapshot)
     if is_one_database := await _is_one_database(source, target):
         _check_within_one_database(source.plan, target.plan)
-    before = (await source.record.read()).arrival
+    at_source = await (source.record.read() if snapshot else _with_lineage(source))
+    before = at_source.arrival
     move = Move(
         id=uuid.uuid4().hex[:12],
         arrival="",
-        lineage=before.lineage if before else place_id(source.plan),
+        lineage=before.lineage if before else at_source.lineage or place_id(source.plan),
         status=MoveStatus("Copying", name),
         actors_of=source.plan.app_id if source.plan.common.actor_store else "",
         copies_actors=source.plan.common.actor_store and not is_one_database,
@@ -40,7 +41,7 @@ async def begin(source: Store, target: Store, name: str, *, snapshot: bool) -> N
         encoding=encoding_id(target.plan),
         snapshot=snapshot,
     )
-    checked = await target.record.read()
+    target.follow_doubts(checked := await target.record.read())
     if space := await _space_with_other_data(target, move, _claimed(checked, move)):
         raise _other_data(target, space)
 
@@ -86,12 +87,14 @@ async def claim_the_keys(source: Store, target: Store, move: Move) -> None:
 
 async def complete(source: Store, target: Store, move: Move) -> None:
     """Opens the target to calls, once the source says that the data has moved."""
-    arrival = (await target.record.read()).arrival
+    arrival, doubts = (await target.record.read()).arrival, set[int]()
     if not (move.snapshot or (arrival and arrival.complete)):
         # The switch can be read before a quorum has it, and a failover must not undo it after this.
         saved = await change_move(source, lambda found: replace(found, saves=found.saves + 1), strong=True)
         if not (saved and saved.moved and saved.id == move.id):
             raise Deposed("the source has lost the switch")
+        if move.actors_of and not move.copies_actors:  # their state stays among the source's placeholders
+            doubts.update((await source.record.read()).doubts)
     fence = await fence_key(target).read()
 
     def open_to_calls(record: KeyspaceRecord) -> KeyspaceRecord:
@@ -110,7 +113,9 @@ async def complete(source: Store, target: Store, move: Move) -> None:
                 return replace(record, arrival=replace(arrival, revoked=move.id))
             suffix = "" if fence.keeps_etags else "-" + move.id[:8]
             arrival = replace(arrival, complete=True, actors_of=move.actors_of, etag_suffix=suffix)
-            record = replace(record, move=None)
+            record = replace(
+                record, move=None, doubts=tuple(sorted({*doubts, *record.doubts, *fence.doubts}))
+            )
         return replace(record, arrival=replace(arrival, origins=tuple(origins)[:_MOST_ORIGINS]))
 
     arrival = (await target.record.update(open_to_calls, strong=True)).arrival
@@ -135,11 +140,13 @@ async def release(target: Store) -> None:
     """Lets calls reach the partial copy of a move that was cancelled."""
 
     def drop(record: KeyspaceRecord) -> KeyspaceRecord:
-        is_partial = record.arrival and not record.arrival.complete
-        return replace(record, arrival=None, move=None) if is_partial else record
+        doubts = tuple(sorted({*record.doubts, *fence.doubts}))
+        return replace(record, arrival=None, move=None, doubts=doubts) if _is_partial(record) else record
 
-    if drop(found := await target.record.read()) != found:
-        await fence_key(target).update(lambda fence: Fence(writes=fence.writes + 1), strong=True)
+    if _is_partial(await target.record.read()):
+        fence = await fence_key(target).update(
+            lambda fence: Fence(writes=fence.writes + 1, doubts=fence.doubts), strong=True
+        )
         await target.record.update(drop, strong=True)
 
 
@@ -152,6 +159,18 @@ async def erase_journals(source: Store, move: Move) -> None:
 
 def seat_key(source: Store) -> SharedKey[Seat]:
     return source.shared_key(source.plan.prefix, "mover", Seat())
+
+
+async def _with_lineage(source: Store) -> KeyspaceRecord:
+    """Sidecars must agree on it before one of them reserves the target."""
+    mine = place_id(source.plan)
+    return await source.record.update(
+        lambda record: record if record.arrival or record.lineage else replace(record, lineage=mine)
+    )
+
+
+def _is_partial(record: KeyspaceRecord) -> bool:
+    return bool(record.arrival and not record.arrival.complete)
 
 
 def _claimed(record: KeyspaceRecord, move: Move) -> tuple[str, ...]:
@@ -169,9 +188,17 @@ def _claimed(record: KeyspaceRecord, move: Move) -> tuple[str, ...]:
 
 async def _space_with_other_data(target: Store, move: Move, claimed: tuple[str, ...]) -> Space | None:
     for claim, space in claims_of(move).items():
-        if claim not in claimed and await survey.has_keys(target, space):
+        if claim not in claimed and await _has_values(target, space):
             return space
     return None
+
+
+async def _has_values(target: Store, space: Space) -> bool:
+    if not (await target.record.read()).doubts:  # otherwise a key that is listed may be a placeholder
+        return await survey.has_keys(target, space)
+    async for _ in survey.stored_values(target, space):
+        return True
+    return False
 
 
 def _check_plans(source: Plan, target: Plan, snapshot: bool) -> None:

@@ -69,16 +69,24 @@ class Indexer:
             store.spawn(indexer._keep(indexer._check))
             store.spawn(indexer._keep(indexer._stand_for_election))
 
+    @property
+    def _is_shut(self) -> bool:
+        """The data has left this place, or is on its way here, and then the move builds the indexes."""
+        return self._store.gate.is_active and self._store.gate.refusal is not None
+
     async def _keep(self, chore: Callable[[], Awaitable[None]]) -> None:
         """Does the chore after each reading of the keyspace record that has to do with indexes."""
         while True:
             await self._indexes.was_read.wait()
             self._indexes.was_read.clear()
             try:
-                await chore()
+                if not self._is_shut:
+                    await chore()
             except Deposed:
                 pass
             except StateError as error:
+                if self._is_shut:
+                    continue
                 if self._indexes.problem != str(error):
                     log.warning("store %s: its indexes must wait: %s", quote(self._store.plan.name), error)
                 self._indexes.problem = str(error)
@@ -164,6 +172,8 @@ class Indexer:
             except Deposed:
                 raise
             except StateError as error:
+                if self._is_shut:
+                    return
                 self._failed_at[name] = monotonic()
                 await self._note_failure(name, entry, error)
 

@@ -4,6 +4,7 @@ import msgspec
 
 from statecar.state.index_record import IndexEntry
 from statecar.state.move_record import Arrival, Move
+from statecar.state.placeholders import Doubts
 from statecar.state.shared_key import SharedKey
 
 
@@ -31,6 +32,10 @@ class KeyspaceRecord(msgspec.Struct, frozen=True, forbid_unknown_fields=True, om
     """The data is leaving this place, or has left."""
     arrival: Arrival | None = None
     """The data is coming here, or came."""
+    lineage: str = ""
+    """What the first move from here called the data. Sidecars may reach it by several addresses."""
+    doubts: Doubts = ()
+    """The keys where a mover's placeholder may appear, at any time and whatever has become of the move."""
 
     def with_encryption(self, component: str, encryption: Encryption) -> "KeyspaceRecord":
         entries = {**self.encryption, component: encryption}

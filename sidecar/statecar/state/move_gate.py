@@ -28,13 +28,16 @@ WRITERS_SHARE = 2 / 3
 _POLL_SECONDS = 0.1
 _POLL_SECONDS_IN_HOLD = 0.02
 _PATIENCE_SECONDS = 10.0
-_UNSENT = "the write was not sent"
 
 Deliver = Callable[[Sequence[Write]], Awaitable[str | None]]
 
 
 class Shut(Unavailable):
     """`Store.run` makes the attempt again, on the store that `Gate.next_store` gives."""
+
+
+class Unsent(Unavailable):
+    """The cause of the cancellation of a write that was still waiting for the journal."""
 
 
 class Host(Source, Protocol):
@@ -75,7 +78,7 @@ class Gate(Generic[S]):
         self._join = SharedCall(self._add_to_writers)
         self._changed = asyncio.Event()
         self._is_bypassed = self._is_closed = False
-        self._hold_seen_at = self._unchecked_until = 0.0
+        self._hold_seen_at = self._unmoved_until = self._next_renewal = 0.0
 
     def bypass(self) -> None:
         """For the mover, which reads the source during a hold and writes a target that is not complete."""
@@ -99,7 +102,7 @@ class Gate(Generic[S]):
         move, arrival = record.move, record.arrival
         if move and move.hold and not (self.move and self.move.hold):
             self._hold_seen_at = monotonic()
-        self.move, self._unchecked_until = move, 0.0
+        self.move, self._unmoved_until, self._next_renewal = move, 0.0, 0.0
         if arrival != self.arrival:
             self.arrival = arrival
             self.etag_suffix = arrival.etag_suffix if arrival and arrival.complete else ""
@@ -137,22 +140,33 @@ class Gate(Generic[S]):
 
     async def confirm_read(self) -> None:
         """Raises `Shut` if the data may have moved before the store replied."""
-        lease = self._store.lease
+        lease, arrival = self._store.lease, self.arrival
         if not self.is_active:
             # A sidecar may have been frozen or cut off through a whole move.
-            if not self.find_heir or monotonic() < max(lease.expires, self._unchecked_until):
+            if not self.find_heir or monotonic() < max(lease.expires, self._unmoved_until):
                 return
-            asked = monotonic()
-            try:
-                async with asyncio.timeout(LEASE_SECONDS):
-                    await lease.renew()
-            except (StateError, TimeoutError):
-                # With no move in sight reads go on, and spend a small share of their time on asking.
-                self._unchecked_until = asked + 10 * (monotonic() - asked)
+            await self._look_for_a_move()
         elif not self._is_writer() or self._is_out_of_date():
             self.check()
             await lease.read_now()
         self.check()
+        if self.arrival != arrival:
+            raise Shut("the data has arrived since the store replied")
+
+    async def _look_for_a_move(self) -> None:
+        """Raises if no copy of the record can be read. Reads need neither a quorum nor the right to write."""
+        if (asked := monotonic()) >= self._next_renewal:
+            try:
+                async with asyncio.timeout(LEASE_SECONDS):
+                    await self._store.lease.renew()
+                return
+            except (StateError, TimeoutError):  # reads spend a small share of their time on asking
+                self._next_renewal = asked + 10 * (monotonic() - asked)
+        asked, record = monotonic(), await self._store.record.read_any_copy()
+        if record.move or record.arrival != self.arrival:
+            await self._store.lease.read_now()
+        else:
+            self._unmoved_until = asked + LEASE_SECONDS
 
     def with_suffix(self, record: Record) -> Record:
         """Two databases may count to the same ETag, so one from before a move must not be taken for ours."""
@@ -187,8 +201,7 @@ class Gate(Generic[S]):
                         raise Shut("the move has ended")
                     await self._join()
             except asyncio.CancelledError as cancelled:
-                cancelled.add_note(_UNSENT)
-                raise
+                raise cancelled from Unsent
             etag = await deliver(writes)
             await self.confirm_write(writes, arrival, journal)
             return etag
@@ -335,8 +348,8 @@ class Gate(Generic[S]):
 
 
 def was_unsent(timeout: TimeoutError) -> bool:
-    """Whether the time ran out while the write waited for the journal."""
-    return _UNSENT in getattr(timeout.__context__, "__notes__", ())
+    cancelled = timeout.__context__
+    return cancelled is not None and isinstance(cancelled.__cause__, Unsent)
 
 
 def _without_suffix(write: Write, suffix: str) -> Write:

@@ -29,6 +29,10 @@ class SharedKey(Generic[T]):
     async def read(self) -> T:
         return (await self.read_with_etag())[0]
 
+    async def read_any_copy(self) -> T:
+        """As an `eventual` call reads a key, which may work with no quorum."""
+        return (await self.read_with_etag(latest=False))[0]
+
     async def update(self, change: Callable[[T], T], *, strong: bool = False) -> T:
         """Writes only if `change` changes it, and starts again if another sidecar came between."""
         while True:
@@ -60,9 +64,9 @@ class SharedKey(Generic[T]):
         value = msgspec.json.encode(record)
         return Write(self._key, value, True, etag, create_only=not etag, strong=strong, guard_only=True)
 
-    async def read_with_etag(self) -> tuple[T, str | None]:
+    async def read_with_etag(self, *, latest: bool = True) -> tuple[T, str | None]:
         try:
-            driver, strong = self._driver, self._plan.capabilities.strong
+            driver, strong = self._driver, latest and self._plan.capabilities.strong
             read = driver.get_shared(self._key) if strong else driver.get(self._key, Read())
             stored = await in_time(read, self._plan)
         except Unavailable:

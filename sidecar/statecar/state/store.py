@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import partial
 from time import monotonic
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -39,11 +39,12 @@ from statecar.state.lease import Lease
 from statecar.state.limits import DEFAULT_MAX_BODY_BYTES, MAX_CALLS_IN_FLIGHT, check_reply_size
 from statecar.state.move_gate import Gate, Shut, was_unsent
 from statecar.state.options import no_outbox
+from statecar.state.placeholders import Doubts, WithoutPlaceholders
 from statecar.state.plan import BY_ITS_COMPONENT, Plan
 from statecar.state.reads import PLAIN_READ, ReadOptions, Result
 from statecar.state.selector import Selector
 from statecar.state.shared_key import SharedKey
-from statecar.stores.base import KeyPage, Read, Record
+from statecar.stores.base import Driver, KeyPage, Read, Record
 from statecar.stores.base import Shard as Shard
 from statecar.stores.base import Write as Write
 from statecar.stores.json_bounds import is_json
@@ -70,6 +71,7 @@ class Store:
         """The kinds of key that its Component serves."""
         self.health = Health(self._probe)
         self._backend, self._driver = backend, backend.driver
+        self._hiding: WithoutPlaceholders | None = None
         self.budget = budget
         self.outside_writer = ""
         """The operator's word of a pod that may write here without reading the keyspace record."""
@@ -123,7 +125,7 @@ class Store:
 
     def set_read_only(self, reason: str) -> None:
         """Also stops the writes that are under way and not yet sent. With no reason, it allows writes."""
-        self._read_only, self._driver.is_read_only = reason, bool(reason)
+        self._read_only, self._backend.driver.is_read_only = reason, bool(reason)
 
     async def risks(self) -> tuple[Risk, ...]:
         found, redact = await in_time(self._driver.risks(), self.plan), self.plan.redact
@@ -133,9 +135,27 @@ class Store:
         """For a command that writes other kinds of key than its Component serves."""
         roots = dict.fromkeys(map(self.root, spaces))
         self.lease = Lease(self.plan, [self.shared_key(root, "keyspace", KeyspaceRecord()) for root in roots])
-        self.indexes = Indexes(self.plan, self._driver, self._backend.kept, self.lease)
+        self.indexes = Indexes(self.plan, self._backend.driver, self._backend.kept, self.lease)
         self.selector = Selector(self.plan, self._driver, self.indexes, self.claim, self.gate.with_suffix)
         self.lease.followers.append(self.gate.follow)
+        self.lease.followers.append(lambda _, record: self.follow_doubts(record))
+
+    def follow_doubts(self, record: KeyspaceRecord) -> None:
+        if record.doubts:
+            self.hide_placeholders(record.doubts)
+
+    def hide_placeholders(self, doubts: Doubts) -> WithoutPlaceholders:
+        """From now on. Until then, they cost a call nothing."""
+
+        def is_filling() -> bool:
+            return bool(self.gate.arrival and not self.gate.arrival.complete)
+
+        if not (hiding := self._hiding):
+            hiding = WithoutPlaceholders(self._driver, self.plan.capabilities.strong, is_filling)
+            self._hiding, self._driver = hiding, cast(Driver[Any], hiding)
+            self.selector = Selector(self.plan, self._driver, self.indexes, self.claim, self.gate.with_suffix)
+        hiding.doubts.update(doubts)
+        return hiding
 
     @property
     def record(self) -> RecordKey:

@@ -51,7 +51,8 @@ class Endpoint:
         await self._with_retries(lambda: check_keys(self.store))
 
     async def record(self) -> KeyspaceRecord:
-        return await self._with_retries(self.store.record.read)
+        self.store.follow_doubts(record := await self._with_retries(self.store.record.read))
+        return record
 
     async def check_place(self) -> None:
         """Fails for a place that the data has left, or has yet to reach. Reads do not check that."""

@@ -9,14 +9,14 @@ import pytest
 from statecar.components.definitions.identity import Identity
 from statecar.components.definitions.model import Assignment, Definition, Snapshot
 from statecar.components.registry import Registry
-from statecar.moving import abandoned, following, mover, relocation, tenure, unfenced
+from statecar.moving import abandoned, following, mover, relocation, tenure
 from statecar.state import election, lease, move_gate
 from statecar.testing.harness import STORE, Client, eventually
 
 
 @pytest.fixture
 def short_waits(monkeypatch):
-    for module in (lease, move_gate, tenure, following, unfenced):
+    for module in (lease, move_gate, tenure, following):
         monkeypatch.setattr(module, "LEASE_SECONDS", 0.4)
     monkeypatch.setattr(election, "TERM_SECONDS", 0.6)
     monkeypatch.setattr(abandoned, "_PATIENCE_SECONDS", 1.5)

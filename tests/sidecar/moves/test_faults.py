@@ -1,7 +1,6 @@
 """Writes that land late, and databases that fail, each at the step where it could do most harm."""
 
 import asyncio
-import dataclasses
 import itertools
 
 import pytest
@@ -10,37 +9,13 @@ from statecar.errors import OutcomeUnknown, Unavailable
 from statecar.moving import comparison
 from statecar.moving.copier import Copier
 from statecar.moving.cutover import Cutover
-from statecar.moving.unfenced import UnfencedWriter
 from statecar.state import move_journal
 from statecar.state.changes import Change
-from statecar.stores import catalog
 from statecar.stores.drivers.sqlite.driver import SqliteDriver
 from statecar.testing.harness import STORE, eventually
+from tests.sidecar.moves.doubles import Freeze, take_transactions_from_sqlite
 
 HELD = {"holdCutover": "true"}
-
-
-class Freeze:
-    """Stops each call of one driver before it is sent, from the first that writes the key."""
-
-    def __init__(self, driver, key=None):
-        self.began, self.thawed = asyncio.Event(), asyncio.Event()
-        self.late_write = None
-        self._key = key
-        for name in ("get", "get_many", "get_shared", "save", "delete", "transact", "scan"):
-            setattr(driver, name, self._stopping(name, getattr(driver, name)))
-
-    def _stopping(self, name, call):
-        async def stopping(first, *others):
-            writes = first if name == "transact" else [first] if name in ("save", "delete") else []
-            if not self.began.is_set() and any(write.key == self._key for write in writes):
-                self.late_write = lambda: call(first, *others)
-                self.began.set()
-            if self.began.is_set():
-                await self.thawed.wait()
-            return await call(first, *others)
-
-        return stopping
 
 
 @pytest.fixture
@@ -97,48 +72,6 @@ async def test_a_transaction_that_lands_during_the_last_copy_is_whole(pod, redis
     frozen.thawed.set()
 
 
-def take_transactions_from_sqlite(monkeypatch):
-    find = catalog.find
-
-    def without_transactions(store_type, version):
-        spec = find(store_type, version)
-        capabilities = dataclasses.replace(spec.capabilities, transactions=False)
-        return dataclasses.replace(spec, capabilities=capabilities) if spec.title == "SQLite" else spec
-
-    monkeypatch.setattr(catalog, "find", without_transactions)
-
-
-async def test_a_mover_that_wakes_with_an_old_value_does_not_create_the_key(pod, redis, sqlite, monkeypatch):
-    take_transactions_from_sqlite(monkeypatch)
-    stopped, thawed, swap, late = asyncio.Event(), asyncio.Event(), UnfencedWriter._swap, []
-
-    async def stop_once(self, *arguments):
-        if not stopped.is_set():
-            late.append(lambda: swap(self, *arguments))
-            stopped.set()
-            await thawed.wait()
-        await swap(self, *arguments)
-
-    monkeypatch.setattr(UnfencedWriter, "_swap", stop_once)
-    old = await pod(redis)
-    await old.save("a", b"1")
-    await old.serve(redis, sqlite)
-    await stopped.wait()
-    asleep = Freeze(old.driver)
-    asleep.began.set()
-
-    new = await pod(redis, sqlite)
-    await new.reaches("Moved")
-    await new.delete("a")
-    try:
-        with pytest.raises(Unavailable, match="fence"):
-            await late[0]()
-    finally:
-        thawed.set()
-        asleep.thawed.set()
-    assert await new.value("a") is None
-
-
 @pytest.mark.parametrize("has_transactions", [True, False])
 async def test_a_frozen_movers_write_cannot_land_after_the_switch(
     pod, redis, sqlite, app, monkeypatch, has_transactions
@@ -148,7 +81,7 @@ async def test_a_frozen_movers_write_cannot_land_after_the_switch(
     drivers, take_fence = [], Copier.take_fence
 
     async def note_the_driver(self, *arguments):
-        drivers.append(self._store._driver)
+        drivers.append(self._store._backend.driver)
         await take_fence(self, *arguments)
 
     monkeypatch.setattr(Copier, "take_fence", note_the_driver)
@@ -337,3 +270,33 @@ async def test_a_write_with_a_partition_key_is_not_taken_for_another_programs(
     await one.save("a", b"-1")
     await one.serve(redis, sqlite)
     await one.reaches("Moved")
+
+
+async def test_a_sidecar_that_missed_the_move_and_cannot_read_the_record_answers_no_read(
+    pod, redis, sqlite, monkeypatch
+):
+    async def without_the_record(key, read):
+        if key.endswith("statecar-keyspace"):
+            raise Unavailable("its shard is out of reach")
+        return await get(key, read)
+
+    one, cut_off = await pod(redis), await pod(redis)
+    await one.save("a", b"1")
+    get = cut_off.driver.get
+    monkeypatch.setattr(cut_off.driver, "get", without_the_record)
+    await one.serve(redis, sqlite)
+    await one.reaches("Moved")
+    await one.save("a", b"2")
+    with pytest.raises(Unavailable, match="out of reach"):
+        await cut_off.value("a")
+
+
+async def test_reads_go_on_while_the_record_has_no_quorum(pod, redis, monkeypatch):
+    async def refuse(_):
+        raise Unavailable("no quorum")
+
+    one = await pod(redis)
+    await one.save("a", b"1")
+    monkeypatch.setattr(one.driver, "get_shared", refuse)
+    one.store.lease.expires = 0
+    assert await one.value("a") == b"1"

@@ -19,6 +19,7 @@ from statecar.service.query.search import search
 from statecar.state import indexer
 from statecar.state.changes import Change
 from statecar.state.keys import OUTBOX, PLAIN
+from statecar.state.keyspace_record import KeyspaceRecord
 from statecar.state.reads import PLAIN_READ
 from statecar.state.survey import stored_values
 from statecar.stores.drivers.redis.driver import RedisDriver
@@ -135,7 +136,8 @@ async def test_a_held_move_can_be_cancelled_and_made_again(pod, redis, sqlite, s
         await one.service.write("next", [Change("a", b"9")])
 
     await one.serve(redis)
-    await is_true(lambda: len(shared_redis.client.keys(f"{app}||*")) == 2 and not one.store.gate.is_active)
+    await is_true(lambda: len(shared_redis.client.keys(f"{app}||*")) == 3 and not one.store.gate.is_active)
+    assert await one.store.record.read() == KeyspaceRecord(lineage=one.store.gate.lineage)
     await one.delete("a")
 
     await one.serve(redis, sqlite)

@@ -1,0 +1,207 @@
+"""A target with no transactions across keys, where a mover's write may land at any later time."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from statecar.errors import Conflict, OutcomeUnknown
+from statecar.moving.copier import Copier
+from statecar.service.keyspace.scope import Scope
+from statecar.service.query.aggregate import aggregate
+from statecar.state.reads import PLAIN_READ
+from statecar.testing.harness import STORE, eventually
+from statecar.testing.keyspace import all_keys
+from statecar.testing.queries import query
+from statecar.transfer.endpoint import connected
+from tests.sidecar.moves.doubles import take_transactions_from_sqlite
+from tests.support.redis_topologies import Cluster
+
+VALUE = b'{"n":1}'
+
+
+class Network:
+    """Holds one of the first mover's saves of the key "a", for the test to deliver."""
+
+    def __init__(self, monkeypatch, app):
+        self.has_held = asyncio.Event()
+        self.holds_the_create, self.times_out = True, False
+        self._key, take_fence = f"{app}||a", Copier.take_fence
+
+        def intercept(copier, *arguments):
+            driver = copier._store._backend.driver
+            if not self.has_held.is_set():
+                driver.save = self._holding(driver.save)
+            return take_fence(copier, *arguments)
+
+        monkeypatch.setattr(Copier, "take_fence", intercept)
+
+    def _holding(self, save):
+        async def holding(write, value):
+            if self.has_held.is_set() or (write.key, write.create_only) != (self._key, self.holds_the_create):
+                return await save(write, value)
+            self._write = write
+            self.has_held.set()
+            if self.times_out:
+                raise OutcomeUnknown("no reply")
+            return await asyncio.Future()
+
+        return holding
+
+    async def deliver(self, pod):
+        """Says whether the database took it."""
+        with contextlib.suppress(Conflict):
+            return bool(await pod.store._backend.driver.save(self._write, self._write.value))
+        return False
+
+
+@pytest.fixture
+def network(monkeypatch, app):
+    return Network(monkeypatch, app)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster"), "--cluster-node-timeout", 600_000) as deployment:
+        yield {"type": "state.redis"} | deployment.metadata
+
+
+@pytest.fixture
+def unfenced(request, sqlite, monkeypatch):
+    if getattr(request, "param", "sqlite") == "cluster":
+        return request.getfixturevalue("cluster")
+    take_transactions_from_sqlite(monkeypatch)
+    return sqlite
+
+
+@pytest.fixture
+def interrupted(pod, redis, unfenced, network):
+    """Starts a move whose mover is killed as the network holds its write."""
+
+    async def start():
+        old = await pod(redis)
+        await old.save("a", VALUE)
+        await old.save("b", VALUE)
+        await old.serve(redis, unfenced)
+        await network.has_held.wait()
+        await old.registry.close()
+
+    return start
+
+
+async def assert_absent(pod):
+    assert await pod.value("a") is None
+    assert (await pod.service.get_many(STORE, ["a", "b"], PLAIN_READ))[0] is None
+    assert await all_keys(pod, Scope(), 10) == ["b"]
+    assert [key for key, _ in (await query(pod, {})).rows] == ["b"]
+    assert (await aggregate(pod.service, STORE, b'{"path":"n"}', Scope()))["count"] == 1
+
+
+@pytest.mark.parametrize("unfenced", ["sqlite", "cluster"], indirect=True)
+async def test_a_create_that_lands_after_a_delete_brings_nothing_back(
+    pod, redis, unfenced, network, interrupted
+):
+    await interrupted()
+    new = await pod(redis, unfenced)
+    await new.reaches("Moved")
+    assert await new.value("a") == VALUE
+    await new.delete("a")
+    assert await network.deliver(new)
+    await assert_absent(new)
+
+    await new.serve(unfenced)
+    await assert_absent(await pod(unfenced))
+    async with connected(new.store.plan) as command:
+        await command.check_place()
+        assert await command.store.get("a") is None
+
+    creates = [new.save("a", b"%d" % number, concurrency="first-write") for number in range(5)]
+    outcomes = await asyncio.gather(*creates, return_exceptions=True)
+    assert sorted(isinstance(each, Conflict) for each in outcomes) == [False, True, True, True, True]
+    assert (await new.get("a")).etag in outcomes
+
+
+@pytest.mark.parametrize("unfenced", ["cluster"], indirect=True)
+async def test_a_transaction_creates_a_key_where_a_late_create_has_landed(
+    pod, redis, unfenced, network, interrupted
+):
+    await interrupted()
+    new = await pod(redis, unfenced)
+    await new.reaches("Moved")
+    await new.delete("a")
+    assert await network.deliver(new)
+    await new.transact(new.change("a", b"2", concurrency="first-write"))
+    with pytest.raises(Conflict):
+        await new.transact(new.change("a", b"3", concurrency="first-write"))
+    assert await new.value("a") == b"2"
+
+
+async def test_a_create_that_timed_out_brings_no_expired_key_back_nor_moves_on(pod, redis, unfenced, network):
+    async def has_expired():
+        return await one.value("a") is None
+
+    network.times_out = True
+    one = await pod(redis)
+    await one.save("a", VALUE)
+    await one.save("b", VALUE)
+    await one.serve(redis, unfenced)
+    await one.reaches("Moved")
+    await one.save("a", VALUE, ttl=1)
+    await eventually(has_expired)
+    assert await network.deliver(one)
+    await assert_absent(one)
+
+    await one.serve(unfenced)
+    await one.serve(unfenced, redis)
+    await one.reaches("Moved")
+    await assert_absent(one)
+    assert not (await one.store.record.read()).doubts
+
+    await one.serve(redis)
+    await one.serve(redis, unfenced)
+    await one.reaches("Moved")
+    assert await network.deliver(one)
+    await assert_absent(one)
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_a_value_cannot_land_in_the_placeholder_of_a_deleted_key(
+    pod, redis, unfenced, network, interrupted, is_cancelled
+):
+    async def has_ended():
+        return not new.store.gate.is_active
+
+    network.holds_the_create = False
+    await interrupted()
+    new = await pod(redis)
+    if is_cancelled:  # then no journal has the delete
+        await eventually(has_ended)
+    await new.delete("a")
+    await new.serve(redis, unfenced)
+    await new.reaches("Moved")
+    assert not await network.deliver(new)
+    await assert_absent(new)
+
+
+async def test_a_place_that_a_cancelled_move_has_left_shows_no_placeholder(
+    pod, redis, unfenced, network, interrupted
+):
+    await interrupted()
+    user = await pod(unfenced, leaveDataBehind="true")
+    assert await network.deliver(user)
+    await user.delete("b")
+    assert await all_keys(user, Scope(), 10) == []
+
+    await user.registry.close()
+    again = await pod(redis, unfenced)
+    await again.reaches("Moved")
+    assert await again.value("a") == VALUE
+
+
+async def test_a_move_that_nothing_interrupts_leaves_no_doubt(pod, redis, unfenced):
+    one = await pod(redis)
+    await one.save("a", VALUE)
+    await one.serve(redis, unfenced)
+    await one.reaches("Moved")
+    assert await one.value("a") == VALUE
+    assert one.driver is one.store._backend.driver
