@@ -1,16 +1,20 @@
 FROM python:3.13-slim AS build
-# The extras to install, with commas between. The operator's pods need `operator`; "" gives the smallest sidecar.
-ARG EXTRAS=all,operator
 ENV UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 UV_PYTHON_DOWNLOADS=never VIRTUAL_ENV=/opt/statecar
-RUN pip install --no-cache-dir --quiet uv && uv venv --quiet /opt/statecar
+RUN apt-get update -qq && apt-get install -qq --no-install-recommends binutils \
+    && pip install --no-cache-dir --quiet uv && uv venv --quiet /opt/statecar
 WORKDIR /source
 
+# The extras to install, with commas between. `full` has every driver, and "" gives the smallest sidecar.
+ARG EXTRAS=standard
 # Dependencies first, from a stand-in for the source, so that editing the source does not reinstall them.
 COPY pyproject.toml requirements/image.txt ./
 RUN mkdir -p sidecar/statecar operator/statecar_operator && touch README.md \
     && echo '__version__ = "0"' > sidecar/statecar/__init__.py \
     && uv pip install --quiet --constraints image.txt ".[$EXTRAS]" \
     && uv pip uninstall --quiet statecar
+# These are mostly debug symbols. Others are left alone, as strip can break a library that patchelf has edited.
+RUN find /opt/statecar -regextype egrep -regex '.*/(aiohttp|asyncpg|httptools|multidict|uvloop|yaml)/.*\.so' \
+    -exec strip --strip-debug {} +
 
 COPY sidecar sidecar
 COPY operator operator

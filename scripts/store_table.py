@@ -18,7 +18,8 @@ If you have no database yet, start with [SQLite](stores/sqlite.md) on one machin
 [Redis](stores/redis.md) or [PostgreSQL](stores/postgresql.md) in a cluster. You can
 [move the data](moving-data.md) to another store later, or [add a store of your own](custom-stores.md).
 
-The image has every driver. Elsewhere, install the store's extra: `pip install ".[postgresql]"`.
+The extras `aws`, `azure`, `cassandra`, `couchbase` and `gcp` need [the full image](images.md); the default
+one has the rest. Outside an image, install the store's extra: `pip install ".[postgresql]"`.
 """
 _CLOSING = """
 | Column | Meaning |

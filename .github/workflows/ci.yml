@@ -44,9 +44,11 @@ jobs:
   e2e:
     name: make e2e (kind)
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # one test upgrades from the last release
       - uses: actions/setup-python@v5
         with:
           python-version: "3.13"

@@ -1,4 +1,5 @@
 # One image holds the operator and the sidecar. Build it from the Dockerfile and push it to your registry.
+# Name the full image here to give every sidecar every driver.
 image:
   repository: statecar.local/statecar
   tag: dev
@@ -15,10 +16,14 @@ replicas: 2
 logLevel: info
 resources:
   requests: {cpu: 50m, memory: 160Mi}
-  limits: {memory: 512Mi}
+  limits: {cpu: "1", memory: 512Mi}
 podDisruptionBudget:
   enabled: true
 priorityClassName: ""
+# Creates that class, or one named statecar. No pod that asks for a sidecar starts while the operator is down.
+priorityClass:
+  create: false
+  value: 1000000
 nodeSelector: {}
 tolerations: []
 affinity: {}
@@ -31,11 +36,30 @@ podAnnotations: {}
 sidecar:
   # Empty means the image above.
   image: ""
+  # For pods with statecar.io/sidecar-image: full. Empty means the image above, with -full after its tag.
+  fullImage: ""
   # Added to each injected pod, so they must exist in its namespace.
   imagePullSecrets: []
   resources:
     requests: {cpu: 20m, memory: 96Mi}
     limits: {memory: 512Mi}
+  # The CPU limit of a sidecar that would have none, in a namespace whose quota demands one.
+  cpuLimitUnderQuota: 500m
+
+networkPolicy:
+  enabled: false
+  # The next three are lists of NetworkPolicy peers.
+  # Who may call the webhooks. Empty means anyone, as the API server's address differs by cluster.
+  apiServer: []
+  # Who may read metrics. Empty means the pods labelled app.kubernetes.io/name=prometheus.
+  prometheus: []
+  # Who may follow definitions besides injected pods, such as the nodes of those that have hostNetwork.
+  otherSidecars: []
+  # The ports behind the Service named kubernetes.
+  apiServerPorts: [443, 6443]
+  # App namespaces that already deny by default. In any other, a policy would cut off the app's own traffic.
+  namespacesDenyingIngress: []
+  namespacesDenyingEgress: []
 
 certificates:
   caLifetime: 87600h

@@ -25,6 +25,8 @@ spec:
             statecar.io/enabled: "true"
             statecar.io/app-id: counter
             statecar.io/command-container: backup
+            # For a store that needs the full image, add this, and put -full after the image's tag below:
+            # statecar.io/sidecar-image: full
         spec:
           restartPolicy: Never
           securityContext:
@@ -34,6 +36,9 @@ spec:
           containers:
             - name: backup
               image: statecar.local/statecar:dev # the sidecar's image
+              resources:
+                requests: {cpu: 100m, memory: 128Mi}
+                limits: {cpu: "1", memory: 1Gi}
               command:
                 - sh
                 - -ec

@@ -10,12 +10,21 @@ from statecar_operator.names import STREAM_PORT
 
 class SidecarDefaults(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     image: str
+    full_image: str = ""
+    """The image with every driver. The first release's chart sets none, nor does a preview."""
     image_pull_policy: str = "IfNotPresent"
     image_pull_secrets: list[dict[str, str]] = []
     resources: dict[str, dict[str, Any]] = msgspec.field(
         default_factory=lambda: {"requests": {"cpu": "20m", "memory": "96Mi"}, "limits": {"memory": "512Mi"}}
     )
     """The same as the chart's, for previews."""
+    cpu_limit_under_quota: str = "500m"
+
+    def image_for(self, asked: str | None) -> str:
+        """`asked` is an image, or `full`."""
+        if asked == "full":
+            return self.full_image or self.image.removesuffix("-full") + "-full"
+        return asked or self.image
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):

@@ -11,14 +11,14 @@ import uvloop
 
 from statecar.components.sources.wire import together
 from statecar_operator.config import Config
-from statecar_operator.extra import require_operator_extra
+from statecar_operator.extra import require_controller_extra
 from statecar_operator.names import CONFIG_VARIABLE
 
 
 def main() -> None:
     if CONFIG_VARIABLE not in os.environ:
         sys.exit("statecar-operator runs in a cluster: install it with the chart in charts/statecar")
-    require_operator_extra()
+    require_controller_extra()
     config = msgspec.json.decode(os.environ[CONFIG_VARIABLE], type=Config)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     # Libraries stay at WARNING: below it, kopf logs about each object that it sees.

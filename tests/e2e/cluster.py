@@ -18,6 +18,8 @@ ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts/statecar"
 HOME = "statecar-system"
 IMAGE = os.environ.get("STATECAR_IMAGE", "statecar.local/statecar:dev")
+FULL_IMAGE = f"{IMAGE}-full"
+RELEASE = "7516b3cd734f05fd30ed6e6ad9d747b4809b46b1"
 PATIENCE = 240
 MARKER = "statecar-e2e-was-here"
 

@@ -1,14 +1,14 @@
-"""An upgrade from the last release, whose code runs from a ConfigMap in the image under test."""
+"""An upgrade from the last release, whose code runs from a ConfigMap in the full image under test."""
 
 import base64
 import io
+import json
 import zipfile
 
-from statecar_operator.names import WEBHOOKS
-from tests.e2e.apps import Shop, configuration, pod, redis_spec
-from tests.e2e.cluster import HOME, ROOT, eventually, failures, run
+from statecar_operator.names import WEBHOOKS, is_ready
+from tests.e2e.apps import Shop, configuration, pod, redis_spec, sidecar_of
+from tests.e2e.cluster import FULL_IMAGE, HOME, RELEASE, ROOT, eventually, failures, helm, run
 
-RELEASE = "7516b3cd734f05fd30ed6e6ad9d747b4809b46b1"
 CODE = "/release"
 UNPACK = """
 import sys, tempfile, zipfile
@@ -31,6 +31,9 @@ def checked_out(folder):
         indent = text[: text.index(before)].rpartition("\n")[2]
         text = text.replace(before, f"- {item}\n{indent}{before}")
     deployment.write_text(text)
+    # Its operator looks for the plugin's client, and never imports it.
+    extra = folder / "operator/statecar_operator/extra.py"
+    extra.write_text(extra.read_text().replace(', "kubernetes"', ""))
     return folder
 
 
@@ -47,12 +50,18 @@ def share_code(cluster, source, *namespaces):
         cluster.create("configmaps", namespace, body)
 
 
-def test_an_upgrade_refuses_no_pod_and_both_versions_of_the_sidecar_follow(cluster, tmp_path):
+def newest_log(cluster):
+    return cluster.log(HOME, cluster.replicas()[-1]["metadata"]["name"], "operator")
+
+
+def test_an_upgrade_refuses_no_pod_drops_no_driver_and_both_versions_of_the_sidecar_follow(cluster, tmp_path):
     source = checked_out(tmp_path)
     cluster.namespace(HOME)
     cluster.wipe()
     share_code(cluster, source, HOME)
-    cluster.install(chart=source / "charts/statecar")
+    repository, _, tag = FULL_IMAGE.rpartition(":")
+    full = {"repository": repository, "tag": tag}
+    cluster.install(chart=source / "charts/statecar", image=full)
     with Shop(cluster, "release") as shop:
         share_code(cluster, source, shop.namespace)
         eventually(shop.injects, "the Service reaching a replica")
@@ -68,9 +77,17 @@ def test_an_upgrade_refuses_no_pod_and_both_versions_of_the_sidecar_follow(clust
         shop.edit(redis_spec(host="no-such-service:6379"))
         shop.status("Unreachable", sidecars=2)
 
+        hosts = [{"name": "hosts", "value": "127.0.0.1"}]
+        shop.add("wide", {"type": "state.cassandra", "version": "v1", "metadata": hosts}, scopes=["nightly"])
+
         with shop.creating_pods() as outcomes:
-            cluster.install()
+            helm("upgrade")
+            eventually(lambda: "release/wide (state.cassandra)" in newest_log(cluster), "the upgrade's hold")
+            assert list(map(is_ready, cluster.replicas())) == [True, True, False]
+            assert sidecar_of(json.loads(shop.dry_run(pod("meanwhile")).data))["image"] == FULL_IMAGE
+            cluster.install(image=full)
         assert set(outcomes) == {True}
+        cluster.delete("components", shop.namespace, "wide")
         [kind] = [kind for kind in WEBHOOKS if kind.startswith("mutating")]
         [name] = [each["metadata"]["name"] for each in cluster.items(kind)]
         assert "dapr-sidecar-injector" < name < "pod-identity-webhook"

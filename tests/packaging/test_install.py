@@ -64,12 +64,17 @@ def test_a_missing_extra_gives_the_install_command(installed, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command", ["kubectl-statecar check", "kubectl-statecar status", "statecar-operator"]
+    ("command", "fix"),
+    [
+        ("kubectl-statecar check", 'pip install ".[operator]"'),
+        ("kubectl-statecar status", 'pip install ".[operator]"'),
+        ("statecar-operator", "controller among its EXTRAS"),
+    ],
 )
-def test_a_cluster_command_names_the_extra_that_it_lacks(installed, tmp_path, command):
+def test_a_cluster_command_names_the_extra_that_it_lacks(installed, tmp_path, command, fix):
     program, *words = command.split()
     output = installed.statecar(*words, cwd=tmp_path, program=program, **{CONFIG_VARIABLE: "{}"})
-    assert 'pip install ".[operator]"' in output
+    assert fix in output
     assert "Traceback" not in output
 
 

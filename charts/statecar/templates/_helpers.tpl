@@ -25,6 +25,10 @@ app.kubernetes.io/name: statecar-operator
 {{ .Values.image.repository }}:{{ kindIs "string" .Values.image.tag | ternary .Values.image.tag (int64 .Values.image.tag) }}
 {{- end }}
 
+{{- define "statecar.priorityClassName" -}}
+{{ .Values.priorityClassName | default (empty (.Values.priorityClass).create | ternary "" "statecar") }}
+{{- end }}
+
 {{- define "statecar.tlsSecret" -}}
 {{- with .Values.certificates }}
 {{- if and .existingSecret .certManager.issuerRef }}
@@ -51,6 +55,10 @@ leafLifetime: {{ .Values.certificates.leafLifetime }}
 logLevel: {{ .Values.logLevel }}
 sidecar:
   image: {{ .Values.sidecar.image | default (include "statecar.image" .) | quote }}
+  fullImage: {{ .Values.sidecar.fullImage | default (print (include "statecar.image" . | trimSuffix "-full") "-full") | quote }}
+  {{- with .Values.sidecar.cpuLimitUnderQuota }}
+  cpuLimitUnderQuota: {{ quote . }}
+  {{- end }}
   imagePullPolicy: {{ .Values.image.pullPolicy }}
   imagePullSecrets: {{ toJson .Values.sidecar.imagePullSecrets }}
   resources: {{ .Values.sidecar.resources | default dict | toJson }}

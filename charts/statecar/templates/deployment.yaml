@@ -17,7 +17,10 @@ spec:
     spec:
       serviceAccountName: statecar
       enableServiceLinks: false
-      {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with include "statecar.priorityClassName" . }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
       {{- with index $.Values $field }}
       {{ $field }}: {{ toJson . }}
       {{- end }}

@@ -61,6 +61,7 @@ rules:
   - {apiGroups: [dapr.io], resources: [components/status], verbs: [patch]}
   {{- end }}
   - {apiGroups: [""], resources: [secrets, pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- range .Values.namespaces | default (list "") }}
 {{- include "statecar.binding" (dict "root" $ "kind" "ClusterRole" "role" "statecar-apps" "namespace" .) }}

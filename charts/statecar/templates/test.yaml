@@ -38,6 +38,9 @@ spec:
     - name: test
       image: {{ include "statecar.image" . | quote }}
       imagePullPolicy: {{ .Values.image.pullPolicy }}
+      resources:
+        requests: {cpu: 10m, memory: 32Mi}
+        limits: {cpu: 250m, memory: 128Mi}
       securityContext: {{- include "statecar.containerSecurity" . | nindent 8 }}
       command:
         - python

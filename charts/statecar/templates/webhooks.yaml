@@ -1,5 +1,10 @@
 {{- /* Older replicas know it as `statecar`. With that one's CA they go on admitting until a new one starts. */}}
 {{- $older := lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" "statecar" }}
+{{- /* Once Helm has set that field, an upgrade that left it out would remove it, and refuse pods for a moment. */}}
+{{- $present := lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" "operator.statecar.io" }}
+{{- if dig "metadata" "annotations" "statecar.io/ca-set-by-chart" "" $present }}
+{{- $older = $present }}
+{{- end }}
 {{- $caBundle := dig "clientConfig" "caBundle" "" (first ($older.webhooks | default (list dict))) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -7,6 +12,9 @@ metadata:
   # They are called in order of name: this one after dapr-sidecar-injector, and before pod-identity-webhook.
   name: operator.statecar.io
   labels: {{- include "statecar.labels" . | nindent 4 }}
+  {{- if $caBundle }}
+  annotations: {statecar.io/ca-set-by-chart: "true"}
+  {{- end }}
 webhooks:
   - name: inject.statecar.io
     {{- include "statecar.webhook" (dict "root" . "path" "/pods" "caBundle" $caBundle) | nindent 4 }}

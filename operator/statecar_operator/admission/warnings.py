@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 
-from statecar.components.definitions.component import is_for_statecar
+from statecar.components.definitions.component import in_scope, is_for_statecar
 from statecar.components.definitions.configuration import parse_configuration
 from statecar.components.definitions.model import Problem
 from statecar.components.lint.manifest import check_applied
 from statecar.components.lint.move_target import move_problem
 from statecar.errors import Misconfigured
+from statecar_operator.components import drivers
 from statecar_operator.components.directory import Directory
-from statecar_operator.components.fields import last_applied, normalized
+from statecar_operator.components.fields import field_problem, last_applied, normalized
 from statecar_operator.injection.containers import daprd_in
 from statecar_operator.injection.pod import configuration_name, injected_app_id, is_behind_dapr
 from statecar_operator.names import Manifest
@@ -37,9 +38,21 @@ class Warnings:
             neighbours = map(normalized, self._directory.components.within(namespace))
             if after and (problem := move_problem(after, neighbours)):
                 warnings.append(problem)
+            if after and self._may_serve(after, running):
+                warnings += _warnings_of_missing_driver(before, after)
             if self._beside_dapr and after and is_for_statecar(after):
                 warnings += _warnings_of_missing_statecar(before, after, running)
         return warnings
+
+    def _may_serve(self, component: Manifest, running: set[str]) -> bool:
+        """Beside Dapr, many Components are only daprd's."""
+        if field_problem(component):
+            return False
+        return (
+            not self._beside_dapr
+            or is_for_statecar(component)
+            or any(in_scope(component, app) for app in running)
+        )
 
     def on_pod(self, namespace: str, pod: Manifest) -> list[str]:
         name = configuration_name(pod) if injected_app_id(pod) else None
@@ -70,6 +83,14 @@ class Warnings:
         except Misconfigured as error:
             return Problem(error.cause, f"the Configuration {name}: {error}")
         return None
+
+
+def _warnings_of_missing_driver(before: Manifest | None, after: Manifest) -> list[str]:
+    """Only for the edit that brings the need, or brings it to other apps."""
+    lacked = drivers.lacking_in(after)
+    if not lacked or (before and drivers.lacking_in(before) and before.get("scopes") == after.get("scopes")):
+        return []
+    return [f"{lacked} needs the full image: {drivers.FIX}"]
 
 
 def _warnings_of_missing_statecar(before: Manifest | None, after: Manifest, running: set[str]) -> list[str]:

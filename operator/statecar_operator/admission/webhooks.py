@@ -1,4 +1,4 @@
-"""The webhooks. Every replica answers, from the request and from what it already knows."""
+"""The webhooks. Every replica answers, from the request, what it already knows, and any CPU quota."""
 
 import base64
 import time
@@ -8,6 +8,7 @@ import msgspec
 from aiohttp import web
 
 from statecar_operator import metrics
+from statecar_operator.admission.cpu_quota import CpuQuota
 from statecar_operator.admission.warnings import Warnings
 from statecar_operator.components.fields import Mistyped, check_fields
 from statecar_operator.config import Config
@@ -43,10 +44,11 @@ class _Review(msgspec.Struct):
 
 
 class Admission:
-    def __init__(self, config: Config, trust: Callable[[], str], warnings: Warnings) -> None:
+    def __init__(self, config: Config, trust: Callable[[], str], warnings: Warnings, quota: CpuQuota) -> None:
         self._config = config
         self._trust = trust
         self._warnings = warnings
+        self._quota = quota
         self.draining = False
 
     def application(self) -> web.Application:
@@ -59,7 +61,7 @@ class Admission:
         resource = http.match_info["resource"]
         try:
             request = msgspec.json.decode(await http.read(), type=_Review).request
-            answer = self._pod(request) if resource == "pods" else self._manifest(request)
+            answer = await self._pod(request) if resource == "pods" else self._manifest(request)
         except (BadPod, Mistyped) as error:
             answer = {"allowed": False, "status": {"code": 400, "message": str(error)}}
         except (msgspec.DecodeError, RecursionError):
@@ -87,10 +89,11 @@ class Admission:
         warnings += self._warnings.on_change(request.namespace, before, after)
         return {"allowed": True, "warnings": list(dict.fromkeys(warnings))}
 
-    def _pod(self, request: _Request) -> Manifest:
+    async def _pod(self, request: _Request) -> Manifest:
         if not (pod := request.object):
             return {"allowed": True}
         injected, warnings = inject(pod, self._config, self._trust())
+        await self._quota.satisfy(request.namespace, injected["spec"])
         warnings += self._warnings.on_pod(request.namespace, injected)
         # Whole lists are replaced: a computed difference of lists is easy to get wrong, and gains nothing.
         patch = [

@@ -91,7 +91,7 @@ def start_without_stores(container: Manifest, *, behind_dapr: bool) -> None:
 def _image(given: Annotations, config: Config) -> str:
     # Under Dapr's spelling this names an image of daprd, which is not what was asked to be injected.
     ours = given.spelling("sidecar-image").startswith(read.OURS)
-    return (ours and given.get("sidecar-image", str)) or config.sidecar.image
+    return config.sidecar.image_for(given.get("sidecar-image", str) if ours else None)
 
 
 def _ports(given: Annotations) -> dict[str, int]:

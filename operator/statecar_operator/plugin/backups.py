@@ -58,11 +58,12 @@ def command_pod(options: argparse.Namespace, image: str, model: Manifest | None)
     if model and (sidecar := statecar_in(model["spec"])):
         given = Annotations(model["metadata"].get("annotations") or {}, behind_dapr=is_behind_dapr(model))
         annotations |= {name: value for name in _FOR_COMPONENTS if (value := given.get(name, str))}
-        annotations["sidecar-image"] = image = sidecar["image"]
+        image = image if options.image else sidecar["image"]
         mounted = {name for kind in _FOR_COMPONENTS[2:] for name, _ in given.get(kind, mounts) or ()}
         spec["volumes"] += [each for each in listed(model["spec"], "volumes") if each["name"] in mounted]
         spec |= {field: model["spec"][field] for field in _FROM_THE_APP if field in model["spec"]}
         labels |= {name: it for name, it in model["metadata"]["labels"].items() if name == _AZURE_IDENTITY}
+    annotations["sidecar-image"] = image
     if options.service_account:
         spec["serviceAccountName"] = options.service_account
     container = {
@@ -71,7 +72,10 @@ def command_pod(options: argparse.Namespace, image: str, model: Manifest | None)
         "command": ["sleep", str(_LIFE_SECONDS)],
         "env": [{"name": "TMPDIR", "value": "/var/run/statecar-work"}],
         "volumeMounts": [{"name": "statecar-work", "mountPath": "/var/run/statecar-work"}],
-        "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "1Gi"}},
+        "resources": {
+            "requests": {"cpu": "100m", "memory": "128Mi"},
+            "limits": {"cpu": "1", "memory": "1Gi"},
+        },
     }
     return {
         "metadata": {
@@ -111,9 +115,8 @@ def _started(cluster: Cluster, namespace: str, options: argparse.Namespace) -> I
     model = max(
         of_the_app, key=lambda pod: (is_running(pod), pod["metadata"]["creationTimestamp"]), default=None
     )
-    pod = cluster.call(
-        "POST", path("pods", namespace), command_pod(options, install.config.sidecar.image, model)
-    )
+    image = install.config.sidecar.image_for(options.image)
+    pod = cluster.call("POST", path("pods", namespace), command_pod(options, image, model))
     url = path("pods", namespace, name := pod["metadata"]["name"])
     try:
         if not statecar_in(pod["spec"]):

@@ -194,7 +194,12 @@ class _Walk:
             "metadata": {"name": "statecar-check", "annotations": {"statecar.io/enabled": "true"}},
             "spec": {
                 "containers": [
-                    {"name": "app", "image": self._config.sidecar.image, "securityContext": security}
+                    {
+                        "name": "app",
+                        "image": self._config.sidecar.image,
+                        "securityContext": security,
+                        "resources": {"limits": {"cpu": "100m", "memory": "128Mi"}},  # for a quota
+                    }
                 ]
             },
         }

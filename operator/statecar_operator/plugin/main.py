@@ -96,6 +96,7 @@ def _add_transfer_arguments(name: str, parser: argparse.ArgumentParser) -> None:
     else:
         add("--decrypt-with", metavar="NAME", help="the Component with the file's key; default: COMPONENT")
     add("--service-account", metavar="NAME", help="of the pod that does the work; default: the app's")
+    add("--image", help="of that pod, or full; default: that of the app's sidecar")
     add("--label", type=label, action="append", default=[], metavar="NAME=VALUE", help="for that pod")
     parser.set_defaults(run=_transfer, command=name)
 

@@ -12,12 +12,14 @@ from aiohttp import web
 
 from statecar import __version__
 from statecar_operator import metrics, names
+from statecar_operator.admission.cpu_quota import CpuQuota
 from statecar_operator.admission.warnings import Warnings
 from statecar_operator.admission.webhooks import Admission
 from statecar_operator.components.directory import Directory
 from statecar_operator.components.records import Records
 from statecar_operator.config import Config
 from statecar_operator.kube.client import Kube
+from statecar_operator.replica.upgrade_hold import hold_upgrade
 from statecar_operator.replica.watches import STUCK_SECONDS, Watches
 from statecar_operator.status.lost_stores import losses
 from statecar_operator.status.report import ComponentReport, PodReport, PodStore, ReplicaReport
@@ -37,6 +39,7 @@ PEER_WAIT_SECONDS = 3.0
 
 class Replica:
     def __init__(self, kube: Kube, config: Config, own_pod: str) -> None:
+        self._kube, self._config = kube, config
         self._certificates = certificates = Certificates(kube, config)
 
         def trust() -> str:
@@ -50,7 +53,8 @@ class Replica:
         self._records = Records(kube, config, directory)
         self._watches = Watches(kube, config, directory, streams, self._records)
         self._warnings = Warnings(directory, self._status.summaries, beside_dapr=config.beside_dapr)
-        self._admission = Admission(config, trust, self._warnings)
+        quota = CpuQuota(kube, config.sidecar.cpu_limit_under_quota)
+        self._admission = Admission(config, trust, self._warnings, quota)
         self._ready = False
         metrics.sidecars.set_function(lambda: len(streams.sidecars()))
         metrics.leading.set_function(lambda: peers.leading)
@@ -73,6 +77,7 @@ class Replica:
             await self._watches.first_lists()
             parts.create_task(self._watches.run())
             await self._certificates.ready.wait()
+            await hold_upgrade(self._kube, self._config, self._directory)
 
             # Learn the last good specs before any sidecar asks.
             parts.create_task(self._peers.run())

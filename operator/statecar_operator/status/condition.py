@@ -8,6 +8,7 @@ from typing import Self
 from statecar.components.definitions.model import Problem
 from statecar.stores.catalog import may_be_pluggable
 from statecar.text import is_true
+from statecar_operator.components import drivers
 from statecar_operator.components.directory import Entry
 from statecar_operator.names import Manifest
 from statecar_operator.status import moves
@@ -119,6 +120,8 @@ def compute_status(
             "UnknownType",
             "The type is not built in. A pod's pluggable store may provide it.",
         )
+    elif lacked := drivers.lacking(wanted):
+        condition = "True", "Valid", f"No sidecar uses it yet. {lacked} needs the full image: {drivers.FIX}."
     else:
         condition = (
             "True",

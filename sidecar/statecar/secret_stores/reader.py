@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from statecar import extras
 from statecar.errors import Misconfigured, StateError, Unavailable
 from statecar.secret_stores.catalog import SecretStoreSpec
 
@@ -59,11 +60,7 @@ class Reader:
         try:
             connect: Connect = await asyncio.to_thread(pkgutil.resolve_name, spec.connect)
         except ModuleNotFoundError as error:
-            raise Misconfigured(
-                f"it needs the module {error.name}: in Statecar's source folder run "
-                f'pip install ".[{spec.extra}]", or use the image with every driver',
-                "MissingDriver",
-            ) from None
+            raise extras.missing("it", spec.extra, error.name) from None
         async with asyncio.timeout(self._plan.timeout):
             return await connect(self._plan.settings, self._stack)
 

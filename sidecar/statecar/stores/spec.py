@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from statecar.errors import Misconfigured
+from statecar import extras
 from statecar.stores.base import Driver
 
 
@@ -49,6 +49,8 @@ class StoreSpec:
     tested_against: str
     extra: str = ""
     """The extra that installs the client library."""
+    switched_extras: tuple[tuple[str, str], ...] = ()
+    """Each metadata switch that needs an extra, with that extra."""
     in_dapr: bool = True
     inert_fields: tuple[str, ...] = ()
     """Dapr's tuning fields that are accepted and have no effect."""
@@ -69,9 +71,5 @@ class StoreSpec:
         except ModuleNotFoundError as error:
             if not self.extra:
                 raise
-            raise Misconfigured(
-                f"{self.types[0]} needs the module {error.name}: in Statecar's source folder run "
-                f'pip install ".[{self.extra}]", or use the image with every driver',
-                "MissingDriver",
-            ) from None
+            raise extras.missing(self.types[0], self.extra, error.name) from None
         return driver

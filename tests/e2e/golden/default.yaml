@@ -72,6 +72,13 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - resourcequotas
+  - limitranges
+  verbs:
+  - list
+- apiGroups:
+  - ''
+  resources:
   - events
   verbs:
   - create
@@ -160,7 +167,7 @@ spec:
         - statecar-operator
         env:
         - name: STATECAR_CONFIG
-          value: '{"besideDapr":false,"caLifetime":"87600h","clusterDomain":"cluster.local","issueCertificates":true,"leafLifetime":"2160h","logLevel":"info","name":"statecar","namespace":"statecar-system","namespaces":[],"sidecar":{"image":"registry.example.com/statecar:12345678","imagePullPolicy":"IfNotPresent","imagePullSecrets":[],"resources":{"limits":{"memory":"512Mi"},"requests":{"cpu":"20m","memory":"96Mi"}}},"tlsSecret":"statecar-tls"}'
+          value: '{"besideDapr":false,"caLifetime":"87600h","clusterDomain":"cluster.local","issueCertificates":true,"leafLifetime":"2160h","logLevel":"info","name":"statecar","namespace":"statecar-system","namespaces":[],"sidecar":{"cpuLimitUnderQuota":"500m","fullImage":"registry.example.com/statecar:12345678-full","image":"registry.example.com/statecar:12345678","imagePullPolicy":"IfNotPresent","imagePullSecrets":[],"resources":{"limits":{"memory":"512Mi"},"requests":{"cpu":"20m","memory":"96Mi"}}},"tlsSecret":"statecar-tls"}'
         - name: POD_NAME
           valueFrom:
             fieldRef:
@@ -197,6 +204,7 @@ spec:
           failureThreshold: 6
         resources:
           limits:
+            cpu: '1'
             memory: 512Mi
           requests:
             cpu: 50m

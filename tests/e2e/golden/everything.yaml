@@ -92,6 +92,13 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - resourcequotas
+  - limitranges
+  verbs:
+  - list
+- apiGroups:
+  - ''
+  resources:
   - events
   verbs:
   - create
@@ -148,9 +155,9 @@ spec:
     spec:
       serviceAccountName: statecar
       enableServiceLinks: false
+      priorityClassName: system-cluster-critical
       imagePullSecrets:
       - name: registry
-      priorityClassName: system-cluster-critical
       nodeSelector:
         pool: system
       tolerations:
@@ -173,7 +180,7 @@ spec:
         - statecar-operator
         env:
         - name: STATECAR_CONFIG
-          value: '{"besideDapr":true,"caLifetime":"87600h","clusterDomain":"cluster.local","issueCertificates":false,"leafLifetime":"2160h","logLevel":"info","name":"statecar","namespace":"statecar-system","namespaces":["shop","1234"],"sidecar":{"image":"registry.example.com/statecar:12345678","imagePullPolicy":"IfNotPresent","imagePullSecrets":[{"name":"registry"}],"resources":{"limits":{"cpu":1,"memory":"512Mi"},"requests":{"cpu":"20m","memory":"96Mi"}}},"tlsSecret":"statecar-issued-tls"}'
+          value: '{"besideDapr":true,"caLifetime":"87600h","clusterDomain":"cluster.local","issueCertificates":false,"leafLifetime":"2160h","logLevel":"info","name":"statecar","namespace":"statecar-system","namespaces":["shop","1234"],"sidecar":{"cpuLimitUnderQuota":"500m","fullImage":"registry.example.com/statecar:12345678-full","image":"registry.example.com/statecar:12345678","imagePullPolicy":"IfNotPresent","imagePullSecrets":[{"name":"registry"}],"resources":{"limits":{"cpu":1,"memory":"512Mi"},"requests":{"cpu":"20m","memory":"96Mi"}}},"tlsSecret":"statecar-issued-tls"}'
         - name: POD_NAME
           valueFrom:
             fieldRef:
@@ -210,6 +217,7 @@ spec:
           failureThreshold: 6
         resources:
           limits:
+            cpu: '1'
             memory: 512Mi
           requests:
             cpu: 50m
@@ -296,6 +304,127 @@ webhooks:
       in [''false'', ''f'', ''no'', ''n'', ''off'', ''0'']) && (given.exists(name,
       name.lowerAscii().matches(''^'' + product + ''[./]'') && given[name].trim()
       != '''') || has(object.metadata.labels) && (product + ''.io/enabled'') in object.metadata.labels)))'
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: statecar
+  namespace: statecar-system
+  labels:
+    app.kubernetes.io/part-of: statecar
+    app.kubernetes.io/instance: statecar
+    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/managed-by: Helm
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: statecar-operator
+  policyTypes:
+  - Ingress
+  - Egress
+  ingress:
+  - ports:
+    - port: 9443
+    from:
+    - ipBlock:
+        cidr: 192.0.2.0/28
+  - ports:
+    - port: 9444
+    from:
+    - podSelector:
+        matchLabels:
+          app.kubernetes.io/name: statecar-operator
+    - podSelector:
+        matchLabels:
+          statecar.io/injected: 'true'
+      namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values:
+          - shop
+          - '1234'
+  - ports:
+    - port: 8080
+    from:
+    - namespaceSelector: {}
+      podSelector:
+        matchLabels:
+          app.kubernetes.io/name: prometheus
+  egress:
+  - ports:
+    - port: 443
+    - port: 6443
+  - ports:
+    - port: 9444
+    to:
+    - podSelector:
+        matchLabels:
+          app.kubernetes.io/name: statecar-operator
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: statecar-metrics
+  namespace: shop
+  labels:
+    app.kubernetes.io/part-of: statecar
+    app.kubernetes.io/instance: statecar
+    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/managed-by: Helm
+spec:
+  podSelector:
+    matchLabels:
+      statecar.io/injected: 'true'
+  policyTypes:
+  - Ingress
+  ingress:
+  - ports:
+    - port: 9090
+    - port: 9510
+    from:
+    - namespaceSelector: {}
+      podSelector:
+        matchLabels:
+          app.kubernetes.io/name: prometheus
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: statecar-to-operator
+  namespace: shop
+  labels:
+    app.kubernetes.io/part-of: statecar
+    app.kubernetes.io/instance: statecar
+    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/managed-by: Helm
+spec:
+  podSelector:
+    matchLabels:
+      statecar.io/injected: 'true'
+  policyTypes:
+  - Egress
+  egress:
+  - ports:
+    - port: 9444
+    to:
+    - podSelector:
+        matchLabels:
+          app.kubernetes.io/name: statecar-operator
+      namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: statecar-system
+  - ports:
+    - port: 53
+      protocol: UDP
+    - port: 53
+    to:
+    - podSelector:
+        matchLabels:
+          k8s-app: kube-dns
+      namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: kube-system
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

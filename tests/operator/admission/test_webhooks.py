@@ -6,6 +6,7 @@ import msgspec
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
+from statecar_operator.admission.cpu_quota import CpuQuota
 from statecar_operator.admission.warnings import Warnings
 from statecar_operator.admission.webhooks import Admission
 from statecar_operator.components.directory import Directory
@@ -24,10 +25,11 @@ from tests.operator.samples import (
 )
 
 
-def webhook(config=CONFIG, directory=None, running=()):
+def webhook(config=CONFIG, directory=None, running=(), api=None):
     summary = SidecarSummary({"shop": dict.fromkeys(running, 1)})
     warnings = Warnings(directory or Directory(FakeApi()), lambda: [summary], beside_dapr=config.beside_dapr)
-    return TestClient(TestServer(Admission(config, lambda: TRUST, warnings).application()))
+    quota = CpuQuota(api or FakeApi(), config.sidecar.cpu_limit_under_quota)
+    return TestClient(TestServer(Admission(config, lambda: TRUST, warnings, quota).application()))
 
 
 async def review(resource, manifest, config=CONFIG, *, before=None, validation="Ignore", **known):

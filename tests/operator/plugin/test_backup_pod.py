@@ -6,12 +6,21 @@ import msgspec
 import pytest
 
 from statecar_operator.injection.annotations import BadPod
-from statecar_operator.injection.containers import daprd_in, variable_of
+from statecar_operator.injection.containers import all_containers, daprd_in, variable_of
 from statecar_operator.injection.pod import inject, injected_app_id, is_behind_dapr
 from statecar_operator.plugin.backups import command_pod
-from tests.operator.samples import CONFIG, TRUST
+from tests.operator.samples import CONFIG, TRUST, annotated_pod
 
-OPTIONS = Namespace(app_id="orders", service_account=None, label=[("team", "shop")])
+OPTIONS = Namespace(app_id="orders", service_account=None, image=None, label=[("team", "shop")])
+
+
+@pytest.mark.parametrize(("asked", "used"), [(None, "apps:1"), ("full", "chosen:1")])
+def test_both_containers_have_the_apps_image_unless_another_is_asked_for(asked, used):
+    model, _ = inject(annotated_pod({"statecar.io/sidecar-image": "apps:1"}), CONFIG, TRUST)
+    pod, _ = inject(
+        command_pod(Namespace(**vars(OPTIONS) | {"image": asked}), "chosen:1", model), CONFIG, TRUST
+    )
+    assert [each["image"] for each in all_containers(pod["spec"])] == [used, used]
 
 
 def test_it_has_the_identity_of_an_app_behind_daprd_and_none_of_its_labels():

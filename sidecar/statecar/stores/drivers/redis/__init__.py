@@ -19,6 +19,7 @@ SPECS = (
         driver="statecar.stores.drivers.redis.driver:RedisDriver",
         capabilities=Capabilities(transactions=True, checks=True, ttl=True, scan_repeats=True, indexes=True),
         tested_against="real server",
+        switched_extras=(("useEntraID", "azure"), ("useAzureAD", "azure"), ("useAWSIAM", "aws")),
         inert_fields=INERT_FIELDS,
         narrow=lambda settings, declared: replace(declared, indexes=not settings.cluster),
         validate=_validate,

@@ -12,7 +12,8 @@ from weakref import WeakKeyDictionary
 
 from redis import CredentialProvider
 
-from statecar.errors import Misconfigured, Unavailable
+from statecar import extras
+from statecar.errors import Unavailable
 from statecar.shared_call import SharedCall
 from statecar.stores.drivers.redis.pipe import Pipe, pack_command
 from statecar.stores.drivers.redis.settings import RedisSettings
@@ -113,9 +114,5 @@ def provider_for(settings: RedisSettings) -> TokenProvider:
     try:
         provider: type[TokenProvider] = pkgutil.resolve_name(f"{__package__}.{name}")
     except ModuleNotFoundError as error:
-        raise Misconfigured(
-            f"{switch} needs the module {error.name}: in Statecar's source folder run "
-            f'pip install ".[{extra}]", or use the image with every driver',
-            "MissingDriver",
-        ) from None
+        raise extras.missing(switch, extra, error.name) from None
     return provider(settings)
