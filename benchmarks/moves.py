@@ -1,8 +1,8 @@
-"""Live moves of large stores under load: `python -m benchmarks.moves`. It prints a Markdown table.
+"""Live moves of large stores under load: `python -m benchmarks.moves`. It prints Markdown tables.
 
 The source is a Redis that is filled directly. One sidecar is both the mover and the app's only way in, which
-is the worst case for the app. Each column takes two moves: one unpaced, and the start of one at the default
-pace.
+is the worst case for the app. Each size is moved unpaced. A small store is also moved at the default pace,
+from start to end.
 """
 
 import argparse
@@ -27,6 +27,9 @@ from tests.support.redis_server import RedisServer
 from tests.support.sidecar import Sidecar, component
 
 _AROUND_THE_CUTOVER = 2.5
+_POLL_SECONDS = 0.1
+_QUIET_POLL_SECONDS = 1.0
+"""Each poll makes a connection, and ten a second would set the p99 by themselves."""
 
 
 class Call(NamedTuple):
@@ -107,21 +110,24 @@ class Trial(contextlib.ExitStack):
         self.process = psutil.Process(self.sidecar.process.pid)
         self.app = App(self.sidecar, self._keys, self._options)
         self.peak_bytes = 0
+        self.last_seen: dict[str, float] = {}
+        """When each phase was last reported."""
         return self
 
     def cpu(self) -> float:
         return sum(self.process.cpu_times()[:2])
 
-    async def move(self, most_seconds: float, **metadata: str) -> None:
+    async def move(self, poll_seconds: float, **metadata: str) -> None:
         self.sidecar.apply(self._in_source(moveTo="next", **metadata), self._target)
-        end = perf_counter() + most_seconds
-        while perf_counter() < end:
-            await asyncio.sleep(0.1)
-            self.peak_bytes = max(self.peak_bytes, self.process.memory_info().rss)
-            move = (await health_of(self.sidecar)).get("move", {})
-            expect(f"the move is blocked: {move}", move.get("phase") == "Blocked", False)
-            if move.get("phase") == "Moved":
-                return
+        while "Moved" not in self.last_seen:
+            await self.poll(poll_seconds)
+
+    async def poll(self, after_seconds: float) -> None:
+        await asyncio.sleep(after_seconds)
+        self.peak_bytes = max(self.peak_bytes, self.process.memory_info().rss)
+        asked, move = perf_counter(), (await health_of(self.sidecar)).get("move", {})
+        expect(f"the move is blocked: {move}", move.get("phase") == "Blocked", False)
+        self.last_seen[move.get("phase", "")] = asked
 
     def _in_source(self, **metadata: str) -> object:
         return component("store", "state.redis", redisHost=self._source.address, **metadata)
@@ -134,7 +140,7 @@ async def unpaced(trial: Trial, keys: int, options: argparse.Namespace) -> Colum
         await asyncio.sleep(options.seconds / 4)
         cpu_of_calls, memory = (trial.cpu() - cpu) / (options.seconds / 4), trial.process.memory_info().rss
         start, cpu = perf_counter(), trial.cpu()
-        await trial.move(math.inf, moveKeysPerSecond="0")
+        await trial.move(_POLL_SECONDS, moveKeysPerSecond="0")
         end, cpu = perf_counter(), trial.cpu() - cpu
         await asyncio.sleep(1)
     expect("keys in the target", trial.count_target(), keys)
@@ -155,14 +161,18 @@ async def paced(trial: Trial, keys: int, options: argparse.Namespace) -> Column:
     async with trial.app.running():
         await asyncio.sleep(1)
         calm = perf_counter()
-        await asyncio.sleep(options.seconds)
-        start = perf_counter()
-        await trial.move(options.paced_seconds)
-    before, during = trial.app.p99(calm, start), trial.app.p99(start, math.inf)
+        while (start := perf_counter()) < calm + options.seconds:
+            await trial.poll(_QUIET_POLL_SECONDS)
+        await trial.move(_QUIET_POLL_SECONDS, **({"moveKeysPerSecond": options.pace} if options.pace else {}))
+    copied, end = trial.last_seen["Copying"], trial.last_seen["Moved"]
+    before, during = trial.app.p99(calm, start), trial.app.p99(start, end)
+    copying, verifying = trial.app.p99(start, copied), trial.app.p99(copied, end)
     return {
-        "Default pace: p99 before / during, ms": f"{before * 1e3:,.2f} / {during * 1e3:,.2f}",
-        "Default pace: p99 ratio": f"{during / before:.1f}",
-        "Default pace: failed calls": _failures(trial.app),
+        "Paced: seconds from the edit to `Moved`": f"{end - start:,.0f}",
+        "Paced: p99 before / during, ms": f"{before * 1e3:,.2f} / {during * 1e3:,.2f}",
+        "Paced: p99 while copying / verifying, ms": f"{copying * 1e3:,.2f} / {verifying * 1e3:,.2f}",
+        "Paced: p99 ratio": f"{during / before:.1f}",
+        "Paced: failed calls": _failures(trial.app),
     }
 
 
@@ -179,18 +189,18 @@ def main() -> None:
     parser.add_argument("--value-bytes", type=int, default=200)
     parser.add_argument("--rate", type=int, default=1000, help="the app's calls a second")
     parser.add_argument("--seconds", type=float, default=10, help="of load before the move")
-    parser.add_argument("--paced-seconds", type=float, default=30, help="the most that the paced move gets")
+    parser.add_argument("--paced-keys", type=int, default=20_000)
+    parser.add_argument("--pace", help="a moveKeysPerSecond for the paced move, in place of the default")
     options = parser.parse_args()
-    columns: dict[str, Column] = {}
-    for target in options.targets:
-        for keys in options.keys:
-            column = columns[f"To {target}, {keys:,} keys"] = {}
-            for name in options.trials:
+    for name in options.trials:
+        columns: dict[str, Column] = {}
+        for target in options.targets:
+            for keys in options.keys if name == "unpaced" else [options.paced_keys]:
                 with Trial(target, keys, options) as trial:
-                    column |= uvloop.run(trials[name](trial, keys, options))
-    print(f"| | {' | '.join(columns)} |\n|---{'|---' * len(columns)}|")
-    for row in next(iter(columns.values())):
-        print(f"| {row} | {' | '.join(column[row] for column in columns.values())} |")
+                    columns[f"To {target}, {keys:,} keys"] = uvloop.run(trials[name](trial, keys, options))
+        print(f"\n| | {' | '.join(columns)} |\n|---{'|---' * len(columns)}|")
+        for row in next(iter(columns.values())):
+            print(f"| {row} | {' | '.join(column[row] for column in columns.values())} |")
 
 
 if __name__ == "__main__":
