@@ -26,7 +26,6 @@ from tests.stores.servers.postgresql import PostgresServer
 from tests.support.redis_server import RedisServer
 from tests.support.sidecar import Sidecar, component
 
-_AROUND_THE_CUTOVER = 2.5
 _POLL_SECONDS = 0.1
 _QUIET_POLL_SECONDS = 1.0
 """Each poll makes a connection, and ten a second would set the p99 by themselves."""
@@ -144,8 +143,9 @@ async def unpaced(trial: Trial, keys: int, options: argparse.Namespace) -> Colum
         end, cpu = perf_counter(), trial.cpu() - cpu
         await asyncio.sleep(1)
     expect("keys in the target", trial.count_target(), keys)
-    cpu -= cpu_of_calls * (end - start)
-    pause = trial.app.longest_write(end - _AROUND_THE_CUTOVER, math.inf)
+    cpu, moved = cpu - cpu_of_calls * (end - start), trial.last_seen["Moved"]
+    # The writes that the cutover held are under way between the last poll before `Moved` and the first after.
+    pause = trial.app.longest_write(max(at for at in trial.last_seen.values() if at < moved), end)
     return {
         "Unpaced: seconds from the edit to `Moved`": f"{end - start:,.1f}",
         "Unpaced: keys a second": f"{keys / (end - start):,.0f}",
@@ -153,6 +153,7 @@ async def unpaced(trial: Trial, keys: int, options: argparse.Namespace) -> Colum
         "Unpaced: memory before / at its peak, MB": f"{memory / 1e6:.0f} / {trial.peak_bytes / 1e6:.0f}",
         "Unpaced: p99, ms": f"{trial.app.p99(start, end) * 1e3:,.1f}",
         "Longest write at the cutover, ms": f"{pause * 1e3:,.0f}",
+        "Longest write in the second after, ms": f"{trial.app.longest_write(end, math.inf) * 1e3:,.0f}",
         "Unpaced: failed calls": _failures(trial.app),
     }
 

@@ -1,7 +1,7 @@
 """Finds the keys that differ between a move's source and its target."""
 
-import asyncio
 import time
+from collections import deque
 from collections.abc import Sequence
 
 from statecar.errors import StateError
@@ -14,16 +14,19 @@ from statecar.state.sameness import EXPIRY_SLACK_SECONDS, same_value
 async def differing(source: Side, target: Side, names: Sequence[Name]) -> dict[Name, bool]:
     """Each with whether only a write explains it: the two sides expire a key at slightly different times."""
     found: dict[Name, bool] = {}
-    while names:
-        originals, copies = await asyncio.gather(source.read_some(names), target.read_some(names))
-        for name, original, copy in zip(names, originals, copies, strict=False):
+    # Each side reads ahead by itself, so one database works while the other's reply is handled.
+    of_target, copies = target.read(names), deque[tuple[Name, Result]]()
+    async for batch in source.read(names):
+        for name, original in batch:
+            if not copies:
+                copies.extend(await anext(of_target))
+            _, copy = copies.popleft()
             if isinstance(original, StateError):
                 raise cannot_move(name, original)
             if isinstance(copy, StateError) and copy.is_transient:
                 raise copy
             if not _same(original, copy):
                 found[name] = bool(original and copy) or not _is_expiring(original or copy)
-        names = names[min(len(originals), len(copies)) :]
     return found
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from statecar.errors import BadRequest, Conflict, StateError, Unavailable
 from statecar.moving.fence import Fence, fence_key
-from statecar.moving.sides import Side, by_space, cannot_move, space_of, split
+from statecar.moving.sides import Side, by_space, cannot_move, in_batches, space_of, split
 from statecar.moving.unfenced import UnfencedWriter
 from statecar.state.changes import Change
 from statecar.state.election import Deposed
@@ -101,14 +101,16 @@ class Copier:
         return versions
 
     async def _copy_in_transactions(self, names: Sequence[Name], versions: dict[Name, Version]) -> None:
-        async for batch in self._source.read(names):
+        async for batch in in_batches(names, self._prepare_some):
             # With no partitions in the target, two names may be one key there.
-            by_key = {
-                write.key: (name, write) for name, found in batch for write in [self._prepare(name, found)]
-            }
+            by_key = {write.key: (name, write) for name, (write, _) in batch}
             for group in self._groups(list(by_key.values())):
                 await self._write_group(group)
-            versions.update((name, version_of(found)) for name, found in batch)
+            versions.update((name, version) for name, (_, version) in batch)
+
+    async def _prepare_some(self, names: Sequence[Name]) -> list[tuple[Write, Version]]:
+        results = zip(names, await self._source.read_some(names), strict=False)
+        return [(self._prepare(name, found), version_of(found)) for name, found in results]
 
     async def _write_group(self, group: Sequence[tuple[Name, Write]]) -> None:
         try:

@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator, Collection
 from time import monotonic
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from statecar.moving.pace import Pace
 from statecar.moving.tenure import Tenure
 from statecar.state.lease import LEASE_SECONDS
 from statecar.state.move_gate import WRITERS_SHARE
@@ -14,13 +16,22 @@ from statecar.state.move_record import Move
 
 _PAGES_AT_ONCE = 8
 _MOST_ABSENT = 16
+_GENTLE_SECONDS = 0.25
+"""For which a catch-up keeps to the pace's batches. It must not fall behind, so the rest goes at once."""
+
+
+class _Heard(NamedTuple):
+    version: int
+    at: float
+    patience: float
+    """Short until the head has changed: a former mover's silence is why this one was elected."""
 
 
 class Follower:
-    def __init__(self, tenure: Tenure) -> None:
+    def __init__(self, tenure: Tenure, pace: Pace) -> None:
         self.heads: dict[str, Head] = {}
-        self._tenure, self._store = tenure, tenure.source.store
-        self._heard: dict[str, tuple[int, float]] = {}
+        self._tenure, self._store, self._pace = tenure, tenure.source.store, pace
+        self._heard: dict[str, _Heard] = {}
 
     @property
     def present(self) -> dict[str, Head]:
@@ -63,7 +74,7 @@ class Follower:
             unlisted.difference_update(key for key, _ in head.names)
             async for next_page, names in self.pages(writer):
                 unlisted.difference_update(key for key, _ in names)
-                await tenure.copier.copy(names)
+                await self._copy(names, gently_until=read_at + _GENTLE_SECONDS)
                 await self._advance(writer, next_page)
             if head.losses != tenure.move.writers[writer].losses:
                 await self._advance(writer, head.pages)
@@ -80,6 +91,12 @@ class Follower:
         finally:
             self._tenure.outlast_leases(WRITERS_SHARE)
 
+    async def _copy(self, names: list[Name], gently_until: float) -> None:
+        while names:
+            size = self._pace.batch_keys if monotonic() < gently_until else len(names)
+            await self._tenure.copier.copy(names[:size])
+            names = names[size:]
+
     async def _advance(self, writer: str, next_page: int) -> None:
         def advance(move: Move) -> Move:
             followed = replace(move.writers[writer], pages=next_page, losses=self.heads[writer].losses)
@@ -90,14 +107,9 @@ class Follower:
         await asyncio.gather(*(page_key(self._store, writer, number).delete() for number in copied))
 
     async def _part_with_the_silent(self, read_at: float) -> None:
-        self._heard = {
-            id: heard
-            if (heard := self._heard.get(id)) and heard[0] == head.version
-            else (head.version, read_at)
-            for id, head in self.heads.items()
-        }
-        silence = {id: read_at - since for id, (_, since) in self._heard.items()}
-        if silent := [id for id in self.present if silence[id] > LEASE_SECONDS]:
+        self._heard = {id: self._hear(id, read_at) for id in self.heads}
+        silence = {id: read_at - heard.at for id, heard in self._heard.items()}
+        if silent := [id for id in self.present if silence[id] > self._heard[id].patience]:
             await self.mark_absent(silent)
         gone = sorted(self.heads.keys() - self.present.keys(), key=silence.__getitem__)
         for rank, writer in enumerate(gone):
@@ -107,6 +119,12 @@ class Follower:
                 await self._forget(writer)
         if lost := [id for id, head in self.present.items() if not head.version]:
             await self.mark_absent(lost)
+
+    def _hear(self, writer: str, read_at: float) -> _Heard:
+        version = self.heads[writer].version
+        if not (heard := self._heard.get(writer)):
+            return _Heard(version, read_at, (1 - WRITERS_SHARE) * LEASE_SECONDS)
+        return heard if heard.version == version else _Heard(version, read_at, LEASE_SECONDS)
 
     async def _forget(self, writer: str) -> None:
         def forget(move: Move) -> Move:

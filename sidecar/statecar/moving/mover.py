@@ -12,6 +12,7 @@ from statecar.errors import BadRequest, StateError
 from statecar.moving import comparison, start
 from statecar.moving.cutover import Cutover
 from statecar.moving.following import Follower
+from statecar.moving.pace import Pace
 from statecar.moving.sides import Blocked, Side, compared_spaces_of, copied_spaces_of, describe, space_of
 from statecar.moving.tenure import Tenure
 from statecar.state.election import Deposed
@@ -22,10 +23,6 @@ from statecar.state.store import Store
 
 _FOLLOW_SECONDS = 0.25
 _RETRY_SECONDS = 1.0
-_BATCHES_PER_SECOND = 100
-"""At most, when paced. A call may have to wait for one batch, so they are small."""
-_BATCHES_PER_PAGE = 4
-_FEWEST_KEYS, _MOST_KEYS = 8, 1000
 _NEXT: dict[Stage, Stage] = {
     "count": "prune",
     "prune": "copy",
@@ -39,11 +36,10 @@ _PASSES_AHEAD: dict[Stage, int] = {"prune": 3, "copy": 3, "compare": 2, "extras"
 class Mover:
     def __init__(self, source: Store, target: Store, move: Move) -> None:
         """Both stores bypass their gates."""
-        self._rate = source.plan.common.move_rate or math.inf
-        self._seconds_per_batch = 0.0
+        self._pace = Pace(source.plan.common.move_rate)
         self._tenure = Tenure(Side(source), Side(target), move)
-        self._follower = Follower(self._tenure)
-        self._followed_at = self._next_batch_at = self._next_hold_at = 0.0
+        self._follower = Follower(self._tenure, self._pace)
+        self._followed_at = self._next_hold_at = 0.0
         self._pause_after_hold = _RETRY_SECONDS
         self._seconds_per_key = 0.0
         self._blocked_by = ""
@@ -56,6 +52,8 @@ class Mover:
                 await tenure.claim()
                 while tenure.checkpoint.stage == "count" and not tenure.leases_have_ended:
                     await self._next_page()
+                # A successor goes on with a copy at once. Its hold still comes a lease after its claim.
+                has_waited |= tenure.copier.is_fenced and tenure.checkpoint.stage not in ("count", "prune")
                 if not has_waited:
                     await tenure.wait_out_leases()
                     has_waited = True
@@ -99,11 +97,9 @@ class Mover:
         at = tenure.checkpoint
         spaces = (copied_spaces_of if at.stage == "copy" else compared_spaces_of)(tenure.move)
         side = tenure.target if at.stage in ("prune", "extras") else tenure.source
-        size = batch_size(self._rate, self._seconds_per_batch)
+        size = self._pace.batch_keys
         try:
-            names, cursor = await side.page(
-                spaces[at.space], at.cursor, min(_BATCHES_PER_PAGE * size, _MOST_KEYS)
-            )
+            names, cursor = await side.page(spaces[at.space], at.cursor, self._pace.page_keys)
         except BadRequest:
             if at.cursor is None:
                 raise
@@ -112,13 +108,13 @@ class Mover:
         unexplained = at.unexplained
         for first in range(0, len(names) if at.stage != "count" else 0, size):
             batch = names[first : first + size]
-            await self._pace(len(batch))
+            await self._pace.wait_for_turn(len(batch))
             sent = monotonic()
             unexplained = await self._handle(at.stage, batch) or unexplained
-            self._seconds_per_batch += (monotonic() - sent - self._seconds_per_batch) * 0.1
             await self._follow_if_due()
+            self._pace.batch_took(monotonic() - sent)
         if at.stage == "count" or not names:
-            await self._pace(size)
+            await self._pace.wait_for_turn(size)
         elif at.stage != "prune":
             spent = (monotonic() - began) / len(names)
             self._seconds_per_key += (spent - self._seconds_per_key) * (0.1 if self._seconds_per_key else 1)
@@ -159,14 +155,6 @@ class Mover:
             "own driver or an earlier Statecar: stop or upgrade it"
         )
 
-    async def _pace(self, keys: int) -> None:
-        now = monotonic()
-        wait, self._next_batch_at = (
-            self._next_batch_at - now,
-            max(self._next_batch_at, now) + keys / self._rate,
-        )
-        await asyncio.sleep(wait)
-
     async def _cut_over_if_agreed(self) -> bool:
         tenure, follower = self._tenure, self._follower
         self._blocked_by = ""
@@ -203,11 +191,6 @@ class Mover:
             seconds_left=math.ceil(keys_ahead * self._seconds_per_key) if is_timed else None,
             reason=reason or waiting_for or None,
         )
-
-
-def batch_size(rate: float, seconds_per_batch: float) -> int:
-    """Small batches cannot keep the pace where each takes long, as with a distant store or a busy sidecar."""
-    return int(min(max(rate * max(seconds_per_batch, 1 / _BATCHES_PER_SECOND), _FEWEST_KEYS), _MOST_KEYS))
 
 
 def _check_that_they_are_ours(target: Store, names: Sequence[Name]) -> None:

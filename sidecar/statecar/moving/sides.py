@@ -1,7 +1,9 @@
 """Reads a move's source or target in batches, by the names that journals use."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
+from functools import partial
+from typing import TypeVar
 
 from statecar.errors import Misconfigured, StateError
 from statecar.shared_call import start_task
@@ -12,6 +14,8 @@ from statecar.state.move_record import Move
 from statecar.state.reads import ReadOptions, Result
 from statecar.state.store import Store
 from statecar.text import quote
+
+T = TypeVar("T")
 
 _DECODED = ReadOptions(latest=True)
 _AS_STORED = ReadOptions(latest=True, as_stored=True)
@@ -52,8 +56,9 @@ class Side:
     async def read_some(self, names: Sequence[Name], *, as_stored: bool = False) -> list[Result]:
         """The results for as many of the first names as fit in one batch."""
         space, partitions = space_of(names[0]), dict[str, str]()
+        mark = _MARKS.get(space, "")
         for name in names[: self._batch.keys]:
-            if space_of(name) is not space or (key := _unmarked(name, space)) in partitions:
+            if space_of(name) is not space or (key := name[0].removeprefix(mark)) in partitions:
                 break
             partitions[key] = self.store.partition(split(name)[0]) if space.actors else name[1]
         options = _AS_STORED if as_stored or space is OUTBOX else _DECODED
@@ -61,18 +66,22 @@ class Side:
             lambda store: store.get_some(list(partitions), options, self._batch, space, partitions)
         )
 
-    async def read(
+    def read(
         self, names: Sequence[Name], *, as_stored: bool = False
     ) -> AsyncIterator[list[tuple[Name, Result]]]:
-        """Reads the next batch while the caller handles this one."""
-        reading: Awaitable[list[Result]] | None = (
-            self.read_some(names, as_stored=as_stored) if names else None
-        )
-        while reading:
-            results = await reading
-            batch, names = list(zip(names, results, strict=False)), names[len(results) :]
-            reading = start_task(self.read_some(names, as_stored=as_stored)) if names else None
-            yield batch
+        return in_batches(names, partial(self.read_some, as_stored=as_stored))
+
+
+async def in_batches(
+    names: Sequence[Name], read_some: Callable[[Sequence[Name]], Coroutine[None, None, list[T]]]
+) -> AsyncIterator[list[tuple[Name, T]]]:
+    """`read_some` answers for the first names. It reads the next batch while the caller handles this one."""
+    reading: Awaitable[list[T]] | None = read_some(names) if names else None
+    while reading:
+        results = await reading
+        batch, names = list(zip(names, results, strict=False)), names[len(results) :]
+        reading = start_task(read_some(names)) if names else None
+        yield batch
 
 
 def spaces_of(move: Move) -> tuple[Space, ...]:
@@ -110,13 +119,9 @@ def by_space(names: Iterable[Name]) -> list[Name]:
 def split(name: Name) -> tuple[Space, str]:
     """Its space, which for actor state is that of the one actor, and its key there."""
     if (space := space_of(name)) is not ACTORS:
-        return space, _unmarked(name, space)
+        return space, name[0].removeprefix(_MARKS.get(space, ""))
     actor_type, actor_id, key = name[0].split(SEPARATOR, 2)
     return Space(True, f"{actor_type}{SEPARATOR}{actor_id}{SEPARATOR}"), key
-
-
-def _unmarked(name: Name, space: Space) -> str:
-    return name[0].removeprefix(_MARKS.get(space, ""))
 
 
 def describe(name: Name) -> str:

@@ -460,4 +460,4 @@ async def test_batches_grow_to_keep_the_pace_when_each_is_slow(pod, redis, sqlit
     await one.service.write(STORE, [Change(f"key{number}", b"1") for number in range(600)])
     await one.serve(redis, sqlite, moveKeysPerSecond="2000")
     await one.reaches("Moved")
-    assert max(sizes) > 20  # the size at the default pace, if a batch takes no time
+    assert max(sizes) > 40  # the size at this pace, if a batch takes no time
