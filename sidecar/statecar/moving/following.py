@@ -11,7 +11,7 @@ from statecar.moving.pace import Pace
 from statecar.moving.tenure import Tenure
 from statecar.state.lease import LEASE_SECONDS
 from statecar.state.move_gate import WRITERS_SHARE
-from statecar.state.move_journal import Head, Name, erase, head_key, page_key
+from statecar.state.move_journal import Consent, Head, Name, erase, head_key, page_key
 from statecar.state.move_record import Move
 
 _PAGES_AT_ONCE = 8
@@ -40,6 +40,10 @@ class Follower:
         return {id: head for id, head in self.heads.items() if not (id in absent or head.closed)}
 
     @property
+    def all_agree(self) -> bool:
+        return all(head.consent == Consent() for head in self.present.values())
+
+    @property
     def has_loss(self) -> bool:
         writers = self._tenure.move.writers
         return any(not head.version or head.losses != writers[id].losses for id, head in self.heads.items())
@@ -62,7 +66,7 @@ class Follower:
                 self._tenure.copy_again()
             yield numbers.stop, list({name: None for page in pages for name in page.names})
 
-    async def catch_up(self, suspects: Collection[Name] = ()) -> set[Name]:
+    async def catch_up(self, suspects: Collection[Name] = (), *, gently: bool = True) -> set[Name]:
         """Copies the keys of all new pages. Returns the suspects that no journal lists."""
         # By key alone: a journal has the app's partitionKey, even where the store lists none.
         tenure, unlisted = self._tenure, {key for key, _ in suspects}
@@ -74,7 +78,7 @@ class Follower:
             unlisted.difference_update(key for key, _ in head.names)
             async for next_page, names in self.pages(writer):
                 unlisted.difference_update(key for key, _ in names)
-                await self._copy(names, gently_until=read_at + _GENTLE_SECONDS)
+                await self._copy(names, gently_until=read_at + _GENTLE_SECONDS if gently else 0)
                 await self._advance(writer, next_page)
             if head.losses != tenure.move.writers[writer].losses:
                 await self._advance(writer, head.pages)

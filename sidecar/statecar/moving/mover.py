@@ -17,7 +17,7 @@ from statecar.moving.sides import Blocked, Side, compared_spaces_of, copied_spac
 from statecar.moving.tenure import Tenure
 from statecar.state.election import Deposed
 from statecar.state.keys import PLAIN
-from statecar.state.move_journal import Consent, Name
+from statecar.state.move_journal import Name
 from statecar.state.move_record import Checkpoint, Move, Phase, Stage
 from statecar.state.store import Store
 
@@ -158,9 +158,8 @@ class Mover:
     async def _cut_over_if_agreed(self) -> bool:
         tenure, follower = self._tenure, self._follower
         self._blocked_by = ""
-        await follower.catch_up()
-        agreed = all(head.consent == Consent() for head in follower.present.values())
-        if agreed and tenure.leases_have_ended and monotonic() > self._next_hold_at:
+        await follower.catch_up(gently=not follower.all_agree)  # what it leaves is copied while calls wait
+        if follower.all_agree and tenure.leases_have_ended and monotonic() > self._next_hold_at:
             try:
                 if tenure.checkpoint.stage == "done" and await Cutover(tenure, follower).run():
                     return True
