@@ -145,15 +145,16 @@ class Relocation:
                 await self._mark_as_moved(source, target, before)
                 return True
             await self._source.lease.read_now()
-        if not (move := gate.move):
+        if not gate.move:
             await self._begin(source, target)
-        elif move.moved:
+        if self._snapshot or not (move := gate.move):
+            return False
+        if move.moved:
             self._check_the_actors(move)
             await start.complete(source, target, move)
             return True
-        else:
-            await self._check_that_it_is_ours(target, move)
-            await self._join(source, target, move)
+        await self._check_that_it_is_ours(target, move)
+        await self._join(source, target, move)
         return False
 
     async def _complete_snapshot(self, source: Store, target: Store, snapshot: Move) -> None:
