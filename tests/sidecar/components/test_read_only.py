@@ -129,6 +129,14 @@ def test_an_edit_that_does_not_load_refuses_writes_if_it_may_mean_to(frozen, key
         store.put("k", b"2")
 
 
+def test_so_does_one_that_has_lost_the_store_s_name(frozen, key):
+    with EditedStore(frozen, key) as store:
+        store.write(store_with(key, ""))
+        store.write(store_with("", "  - {name: readOnly, value: 'true'}"))
+        with refused(READ_ONLY, REASON):
+            store.put("k", b"1")
+
+
 def test_behind_daprd_the_flag_covers_every_store(tmp_path):
     manifest = statecar_component("orders", "state.in-memory")
     with (
@@ -216,23 +224,29 @@ async def test_only_an_edit_that_loads_turns_it_off(start, sqlite):
     await client.save("k", b"1")  # it waits for the edit
 
 
-async def test_a_write_that_is_under_way_is_not_sent_even_two_edits_later(start, sqlite, monkeypatch):
+@pytest.mark.parametrize("waits_for", ["count", "keyspace"])
+async def test_a_write_that_is_under_way_is_not_sent_even_two_edits_later(
+    start, sqlite, monkeypatch, waits_for
+):
+    """It waits for the value that it depends on or, if it is a plain save, for the lease."""
     client = await start(sqlite())
     await client.save("count", b"1")
     get, has_read, go_on = client.driver.get, asyncio.Event(), asyncio.Event()
 
     async def slow_get(key, read):
         found = await get(key, read)
-        if key.endswith("count") and not has_read.is_set():
+        if key.endswith(waits_for) and not has_read.is_set():
             has_read.set()
             await go_on.wait()
         return found
 
     monkeypatch.setattr(client.driver, "get", slow_get)
-    checks_then_writes = client.service.updater.write_if(
-        STORE, client.change("count", b"2"), Condition(Versions(is_any=True))
-    )
-    update = asyncio.create_task(checks_then_writes)
+    if waits_for == "count":
+        exists = Condition(Versions(is_any=True))
+        write = client.service.updater.write_if(STORE, client.change("count", b"2"), exists)
+    else:
+        client.store.lease.expires, write = 0, client.save("count", b"2")
+    update = asyncio.create_task(write)
     await has_read.wait()
     await apply(client, sqlite(2, maxscankeys="5"))
     await apply(client, sqlite(3, readonly="true"))

@@ -247,7 +247,8 @@ def _documents_of(store: str, content: bytes | str) -> list[str]:
     text = content if isinstance(content, str) else content.replace(b"\0", b"").decode(errors="replace")
     named = re.compile(rf"""(?i:name)["']?:[ \t]*["']?{re.escape(store)}(?![\w.-])""")
     documents = re.split(r"(?m)^---", re.sub(r"(?m)(?:^|[ \t])#.*", "", text))
-    return [document.lower() for document in documents if named.search(document)]
+    # If none has its name, that may be the very line that is broken.
+    return [document.lower() for document in list(filter(named.search, documents)) or documents]
 
 
 def _asks_to_encrypt(document: str) -> bool:

@@ -24,7 +24,7 @@ class Error(msgspec.Struct, rename="camel"):
 _ERRORS = {
     400: "Bad input, or a missing or misconfigured store. Nothing was written.",
     401: "The `dapr-api-token` header is missing or wrong",
-    403: "A web page of another origin, or a reserved actor type",
+    403: "A write to a read-only store, a web page of another origin, or a reserved actor type",
     404: "The Configuration does not allow this API",
     409: "An ETag or create-only conflict",
     412: "LOCK_NOT_HELD: the write needs a lock that the caller does not hold",
