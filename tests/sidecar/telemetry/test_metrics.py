@@ -42,6 +42,7 @@ def sidecar(tmp_path_factory, shared_redis):
         tmp_path_factory.mktemp("counted"),
         MEMORY,
         component("down", "state.redis", redisHost=nowhere),
+        component("frozen", "state.in-memory", readOnly="true"),
         component("broken", "state.in-memory", ttlInSeconds="soon"),
         component("indexed", "state.redis", redisHost=shared_redis.address, redisDB="9", indexes="n"),
         flags=["--max-body-size", "64Ki"],
@@ -100,6 +101,12 @@ def test_a_broken_component_is_the_servers_fault_and_an_unknown_name_is_no_label
     assert sidecar.http.get(f"/statecar/v1/{key}/watch").status_code == 400
     assert sidecar.http.get(f"/{key}").status_code == 404
     assert key not in sidecar.metrics()
+
+
+def test_a_write_to_a_read_only_store_is_a_refusal(connect, sidecar):
+    expected = ("ERR_STATE_STORE_READ_ONLY", "state"), ("frozen", "STORE_READ_ONLY", "caller")
+    with counts(sidecar, *expected, ("frozen", "read_only"), from_zero=False), pytest.raises(ApiError):
+        connect(sidecar).put("frozen", "k", b"1")
 
 
 @on_both_servers
