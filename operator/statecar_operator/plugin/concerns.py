@@ -15,6 +15,7 @@ from statecar_operator.names import Key, Manifest, key_of
 from statecar_operator.status.report import PodReport, ReplicaReport
 
 NO_SIDECAR, OLDER_SIDECAR = "NoSidecar", "OlderSidecar"
+_IMAGE_ANNOTATION = OURS + "sidecar-image"
 _MOST_NAMED = 5
 
 
@@ -70,12 +71,12 @@ def _older(
 
 def _how_to_upgrade(pod: Manifest, config: Config) -> str:
     restart = "recreate the pods, as with kubectl rollout restart"
-    if (pod["metadata"].get("annotations") or {}).get(pinned := OURS + "sidecar-image", "").strip():
-        return f"update or remove the annotation {pinned}, and {restart}"
-    if (statecar_in(pod["spec"]) or {}).get("image") == config.sidecar.image:
-        return (
-            f"new pods get {config.sidecar.image} too: see that it has the operator's version, and {restart}"
-        )
+    asked = (pod["metadata"].get("annotations") or {}).get(_IMAGE_ANNOTATION, "").strip()
+    image = config.sidecar.image_for(asked)
+    if image == asked:
+        return f"update or remove the annotation {_IMAGE_ANNOTATION}, and {restart}"
+    if image == (statecar_in(pod["spec"]) or {}).get("image"):
+        return f"new pods get {image} too: see that it has the operator's version, and {restart}"
     return restart
 
 

@@ -44,6 +44,7 @@ class Slot:
         """Set once the wanted definition has had its first attempt."""
         self.moves = Moves(self.name, owner, self._arrive)
         self._load_error: StateError | None = None
+        self._logged_read_only = ""
         self._outside_writer = assignment.outside_writer
         self._owner = owner
         self._replaced = asyncio.Event()
@@ -170,11 +171,12 @@ class Slot:
         store, pending = self.serving, list(filter(None, (self.wanted, self._loader.newer_last_good())))
         is_plain = store and not store.plan.encrypts_writes
         unsafe = is_plain and any(map(self.moves.wants_encrypted_writes, pending))
-        before, self.read_only = self.read_only, self._why_read_only(pending)
+        self.read_only = self._why_read_only(pending)
         self.writable = None if unsafe or self.read_only else store
         for each in self._stores:
             each.set_read_only(self.read_only)
-        if store and self.read_only != before:
+        if store and self.read_only != self._logged_read_only:
+            self._logged_read_only = self.read_only
             state = f"read-only, as {self.read_only}" if self.read_only else "no longer read-only"
             log.info("store %s: %s", quote(self.name), state)
 

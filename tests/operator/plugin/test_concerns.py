@@ -124,11 +124,11 @@ async def shop(tmp_path, monkeypatch, capsys):
 
 async def test_they_name_older_sidecars_and_missing_ones_with_the_fix(shop):
     await shop.start("current")
-    await shop.start("full", **{"statecar.io/sidecar-image": CONFIG.sidecar.image + "-full"})
+    await shop.start("full", **{"statecar.io/sidecar-image": "full"})
     await shop.start("newer", "10000.0.0")
     assert (await shop.plugin("status", "-o", "json"))["concerns"] == []
 
-    await shop.start("released", "")
+    await shop.start("released", "", **{"statecar.io/sidecar-image": "full"})
     await shop.start("pinned", "0.0.9", **{"statecar.io/sidecar-image": "statecar:0.0.9"})
     for namespace in ("shop", "bank"):
         bare = annotated_pod()
@@ -141,7 +141,7 @@ async def test_they_name_older_sidecars_and_missing_ones_with_the_fix(shop):
         ("OlderSidecar", ["released"]),
     ]
     assert "remove the annotation statecar.io/sidecar-image" in concerns[1]["fix"]
-    assert "rollout restart" in concerns[2]["fix"]
+    assert concerns[2]["fix"].startswith(f"new pods get {CONFIG.sidecar.image}-full too")
     printed = await shop.plugin("status")
     assert all(each["message"] in printed and each["fix"] in printed for each in concerns)
     findings = await shop.findings("pods")

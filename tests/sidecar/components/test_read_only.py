@@ -88,7 +88,9 @@ def test_every_other_write_is_refused(frozen, method, path, body, headers):
     assert (reply.status_code, reply.json()["errorCode"]) == (403, "ERR_STATE_STORE_READ_ONLY")
 
 
-def test_health_and_metadata_show_it(frozen):
+def test_health_metadata_and_the_log_show_it(frozen):
+    for name in ("frozen", "locks"):
+        assert frozen.log.count(f'store "{name}": read-only, as its Component has readOnly') == 1
     health = frozen.health("frozen")
     assert (health["healthy"], health["readOnly"], health["error"]) == (True, True, None)
     assert "readOnly" not in frozen.health("open")
