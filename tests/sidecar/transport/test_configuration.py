@@ -169,7 +169,7 @@ class Pod:
         await asyncio.Event().wait()
 
     async def call(self, method, url):
-        request = Request(self, method.encode(), url.encode(), {}, True)
+        request = Request(self, method.encode(), *url.encode().partition(b"?")[::2], {})
         request.end()
         return await self._answer(request)
 

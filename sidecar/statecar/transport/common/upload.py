@@ -4,44 +4,33 @@ import asyncio
 import contextlib
 from io import BytesIO
 
+import msgspec
+
 from statecar.errors import BadRequest, Overloaded, StateError
 from statecar.state import garbage
 from statecar.state.budget import SMALL_BYTES, Claim
 from statecar.state.limits import BODY_SECONDS
 
 
-class Upload:
+class Upload(msgspec.Struct, kw_only=True, eq=False):
     """Its connection fills it, and must `admit` a large one as the first bytes come.
 
     The handler would be too late: in one turn of the event loop, each of a thousand connections can deliver
     a quarter of a megabyte.
     """
 
-    __slots__ = (
-        "_buffer",
-        "_change",
-        "_start",
-        "ended",
-        "failure",
-        "is_wanted",
-        "reply_room",
-        "room",
-        "size",
-    )
-
-    def __init__(self) -> None:
-        self.size = 0
-        self.ended = False
-        self.room: Claim | None = None
-        """For a large body."""
-        self.reply_room: Claim | None = None
-        """For a large reply."""
-        self.failure: StateError | None = None
-        self.is_wanted = True
-        self._start = b""
-        """The first chunk, which is usually all."""
-        self._buffer: BytesIO | None = None
-        self._change: asyncio.Event | None = None
+    size: int = 0
+    ended: bool = False
+    room: Claim | None = None
+    """For a large body."""
+    reply_room: Claim | None = None
+    """For a large reply."""
+    failure: StateError | None = None
+    is_wanted: bool = True
+    _start: bytes = b""
+    """The first chunk, which is usually all."""
+    _buffer: BytesIO | None = None
+    _change: asyncio.Event | None = None
 
     @property
     def body(self) -> bytes:

@@ -45,10 +45,10 @@ class Exchange:
             headers[name] = (
                 headers[name] + b"," + value if name in headers and name in LIST_HEADERS else value
             )
-        request = self.request = Request(self, scope.get("method", "GET").encode(), b"/", headers, True)
-        request.path, request.query_string = route_path(scope), scope["query_string"]
+        path, query = route_path(scope), scope["query_string"]
+        self.request = Request(self, scope.get("method", "GET").encode(), path, query, headers)
 
-        head_bytes = len(request.path) + len(request.query_string)
+        head_bytes = len(path) + len(query)
         head_bytes += sum(len(name) + len(value) for name, value in scope["headers"])
         limit = sidecar.config.max_header_bytes
         self.head_refusal = (

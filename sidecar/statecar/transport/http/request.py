@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from typing import Protocol
 from urllib.parse import parse_qsl, unquote_to_bytes
 
-from httptools import parse_url
-
 from statecar.errors import BadRequest, TooLarge
 from statecar.state.budget import SMALL_BYTES, Use
 from statecar.state.conditions import Condition
@@ -19,9 +17,7 @@ from statecar.transport.common.upload import Upload
 
 LIST_HEADERS = (b"if-match", b"if-none-match", b"content-encoding", b"prefer")
 """When one of these is repeated, its values are joined. Of any other, the last counts."""
-_NO_PARAMETERS: Mapping[str, str] = {}
 _OPTIONS = (*WRITE_OPTIONS, *SCAN_OPTIONS)
-_SLASH, _QUESTION_MARK, _HASH = b"/?#"
 _GZIP_START = b"\x1f\x8b"
 
 
@@ -32,38 +28,19 @@ class Caller(Protocol):
 
 
 class Request(Upload):
-    __slots__ = (
-        "caller",
-        "condition",
-        "has_item_room",
-        "headers",
-        "keep_alive",
-        "metadata",
-        "method",
-        "only_reads",
-        "path",
-        "query",
-        "query_string",
-        "reads_chunks",
-    )
-
-    def __init__(
-        self, caller: Caller, method: bytes, url: bytes, headers: dict[bytes, bytes], keep_alive: bool
-    ) -> None:
-        Upload.__init__(self)
-        self.path, self.query_string = url, b""
-        if url[0] != _SLASH or _QUESTION_MARK in url or _HASH in url:
-            parts = parse_url(url)
-            self.path, self.query_string = parts.path or b"/", parts.query
-        self.caller = caller
-        self.method = method
-        self.headers = headers
-        self.keep_alive = keep_alive
-        self.query = self.metadata = _NO_PARAMETERS
-        self.condition: Condition | None = None
-        self.only_reads = self.has_item_room = False
-        self.reads_chunks = True
-        """False for HTTP/1.0."""
+    caller: Caller
+    method: bytes
+    path: bytes
+    query_string: bytes | None
+    headers: dict[bytes, bytes]
+    keep_alive: bool = True
+    query: Mapping[str, str] = {}
+    metadata: Mapping[str, str] = {}
+    condition: Condition | None = None
+    only_reads: bool = False
+    has_item_room: bool = False
+    reads_chunks: bool = True
+    """False for HTTP/1.0."""
 
     @property
     def retry(self) -> RetryPolicy | None:
@@ -101,7 +78,7 @@ class Request(Upload):
     def parse_query(self) -> None:
         """Fills `query`, with lower-cased names, and `metadata`, from the `metadata.NAME` parameters."""
         try:
-            pairs = parse_qsl(self.query_string.decode(), keep_blank_values=True, errors="strict")
+            pairs = parse_qsl((self.query_string or b"").decode(), keep_blank_values=True, errors="strict")
         except UnicodeError:
             raise BadRequest("the query string is not UTF-8") from None
         self.query = {name.lower(): value for name, value in pairs}

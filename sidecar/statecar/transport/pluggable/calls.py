@@ -19,8 +19,6 @@ def component_name(headers: Headers) -> str:
 class ComponentCall(Call):
     """Its store is named in a header."""
 
-    __slots__ = ()
-
     item_fields: ClassVar[dict[type[Message], str]] = {
         pb.BulkGetRequest: "items",
         pb.BulkSetRequest: "items",
@@ -41,8 +39,6 @@ class ComponentCall(Call):
 
 class TwoWayCall(Call):
     """Has many messages, each answered before the next is sent. Together they must be small."""
-
-    __slots__ = ()
 
     def data_received(self, chunk: bytes | memoryview, is_last: bool) -> None:
         self.add(chunk)

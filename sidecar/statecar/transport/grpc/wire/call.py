@@ -27,7 +27,13 @@ _NAME_FIELD_BYTES = 2 + 255
 class Call(Upload):
     """The `Receiver` of an HTTP/2 stream."""
 
-    __slots__ = ("_named_store", "_sidecar", "expected_size", "item_room", "large_calls", "stream")
+    _sidecar: Sidecar
+    stream: Stream
+    large_calls: set["Call"]
+    """The connection's open calls that have a large request, for `node_clients`."""
+    expected_size: int = _SMALL_CALL_BYTES
+    item_room: Claim | None = None
+    """For a message of many items. Whoever asks for the message releases it."""
 
     item_fields: ClassVar[dict[type[Message], str]] = {
         pb.GetBulkStateRequest: "keys",
@@ -37,17 +43,6 @@ class Call(Upload):
     }
     size_factor: ClassVar[int] = 1
     """How many times max-body-size a message may be."""
-
-    def __init__(self, sidecar: Sidecar, stream: Stream, large_calls: set["Call"]) -> None:
-        Upload.__init__(self)
-        self._sidecar = sidecar
-        self._named_store: str | None = ""
-        self.stream = stream
-        self.expected_size = _SMALL_CALL_BYTES
-        self.item_room: Claim | None = None
-        """For a message of many items. Whoever asks for the message releases it."""
-        self.large_calls = large_calls
-        """The connection's open calls that have a large request, for `node_clients`."""
 
     def data_received(self, chunk: bytes | memoryview, is_last: bool) -> None:
         self.add(chunk)

@@ -8,6 +8,8 @@ from statecar.state.budget import SMALL_BYTES
 from statecar.transport.common.sidecar import Sidecar
 from statecar.transport.http.request import LIST_HEADERS, Caller, Request, head_too_long
 
+_SLASH, _QUESTION_MARK, _HASH = b"/?#"
+
 
 class NotHttp(Exception):
     def __init__(self, status: int, message: str) -> None:
@@ -81,7 +83,11 @@ class RequestReader:
             keep_alive = parser.should_keep_alive() and (
                 b"connection" not in headers or parser.get_http_version() != "1.0"
             )
-            self._newest = Request(self._caller, method, url, headers, keep_alive)
+            query = None
+            if url[0] != _SLASH or _QUESTION_MARK in url or _HASH in url:
+                parts = httptools.parse_url(url)
+                url, query = parts.path or b"/", parts.query
+            self._newest = Request(self._caller, method, url, query, headers, keep_alive)
             if not keep_alive and parser.get_http_version() != "1.1":
                 self._newest.reads_chunks = False
                 headers.pop(b"expect", None)  # it would take "100 Continue" for the reply
