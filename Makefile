@@ -6,7 +6,7 @@ STORES ?= redis sentinel cluster sqlite postgresql postgresql-v1 standby standby
 # Many tests wait out a lease, so three workers keep two cores busy.
 PARALLEL := -n 3 --dist loadfile
 
-.PHONY: run test lint test-stores test-sdks test-packaging test-differential test-behind-daprd e2e bench chaos soak lock
+.PHONY: run test lint test-stores test-sdks test-packaging test-monitoring test-differential test-behind-daprd e2e bench chaos soak lock
 
 run: .venv/.run
 	$(BIN)/statecar run $(ARGS)
@@ -28,6 +28,9 @@ test-sdks: .venv/.test redis
 
 test-packaging: .venv/.test
 	$(PYTEST) tests/packaging
+
+test-monitoring: .venv/.test redis
+	$(PYTEST) tests/monitoring
 
 test-differential: .venv/.test redis
 	@test -x "$(DAPRD)" || { echo "set DAPRD to the path of a daprd"; exit 1; }

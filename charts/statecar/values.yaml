@@ -73,6 +73,13 @@ certificates:
 podMonitor:
   enabled: false
   labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  # The names of alerts to leave out.
+  without: []
+  # Where you publish docs/runbook.md. Each alert then links to its entry.
+  runbookUrl: ""
 grafanaDashboard:
   enabled: false
   labels: {grafana_dashboard: "1"}

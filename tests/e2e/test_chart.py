@@ -1,7 +1,5 @@
 """The rendered chart. These need helm, and no cluster."""
 
-import json
-import re
 import shutil
 from pathlib import Path
 
@@ -9,7 +7,6 @@ import msgspec
 import pytest
 import yaml
 
-from statecar_operator import metrics
 from statecar_operator.config import Config, SidecarDefaults
 from statecar_operator.injection.pod import inject
 from tests.e2e.cluster import CHART, HOME, RELEASE, ROOT, helm, run
@@ -84,15 +81,6 @@ def test_bad_values_are_refused_by_name(values, named):
     assert named in done.stderr
 
 
-def test_the_dashboard_asks_only_for_metrics_that_exist():
-    [holder] = [each for each in render(grafanaDashboard={"enabled": True})[1] if each["kind"] == "ConfigMap"]
-    queries = [panel["targets"][0]["expr"] for panel in json.loads(holder["data"]["statecar.json"])["panels"]]
-    asked = {re.sub("_(bucket|count|total)$", "", re.search(r"statecar_\w+", query)[0]) for query in queries}
-    declared = set(re.findall(r"statecar_\w+", Path(metrics.__file__).read_text()))
-    assert asked
-    assert asked <= declared
-
-
 @pytest.mark.parametrize("values", [{"networkPolicy": POLICIES}, EVERYTHING], ids=["alone", "beside-dapr"])
 def test_the_network_policies_allow_what_statecar_needs_and_no_more(values):
     manifests = render(**values)[1]
@@ -133,10 +121,15 @@ def test_it_renders_with_the_releases_values_as_reuse_values_gives_them(tmp_path
     )
     assert "PriorityClass" not in helm("template", chart=chart).stdout
     text = helm(
-        "template", chart=chart, priorityClass={"create": True}, networkPolicy={"enabled": True}
+        "template",
+        chart=chart,
+        priorityClass={"create": True},
+        networkPolicy={"enabled": True},
+        prometheusRule={"enabled": True},
     ).stdout
     assert "value: 1000000\n" in text
     assert "port: 6443" in text
+    assert "alert: StatecarStoreDown" in text
 
 
 def test_the_packaged_chart_stands_alone_and_names_both_images(tmp_path):
