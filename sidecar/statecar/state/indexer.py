@@ -192,6 +192,8 @@ class Indexer:
         while (now := self._indexes.entries.get(name)) and now.epoch == entry.epoch:
             if is_check and not all(map(self._is_ready, self._due())):
                 break  # other work is more urgent
+            if entry.phase is Phase.BUILDING and self._indexes.obstacle():
+                break  # the operator's word of a writer can come after the edit that declares the index
             began, cursor = monotonic(), at.cursor
             step = await self._store.run(
                 lambda store: store.indexes.step(name, cursor, drop=drop),  # noqa: B023

@@ -86,6 +86,21 @@ async def test_an_index_is_kept_by_all_before_it_is_built_and_used_only_after(da
             assert not shop.registry.slot(STORE).report().progress
 
 
+async def test_a_build_stops_if_the_operator_names_an_outside_writer_after_it_began(database):
+    reached, released = stall_at(database, "shop||o0009")
+    async with sidecar("other") as other:
+        await save_orders(other, range(30))
+        async with sidecar(indexes=INDEX) as shop:
+            await reached.wait()
+            shop.store.outside_writer = other.store.outside_writer = "the pod old may write these keys"
+            released.set()
+            for _ in range(20):  # longer than the rest of the pass
+                await shop.store.gate.changed()
+            assert (status(shop).phase, status(shop).problem) == (Phase.BUILDING, shop.store.outside_writer)
+            shop.store.outside_writer = other.store.outside_writer = ""
+            await until_indexes_settle(shop)
+
+
 async def test_another_sidecar_goes_on_where_the_builder_stopped(database):
     reached, _ = stall_at(database, "shop||o0019")
     async with sidecar("other") as other:
