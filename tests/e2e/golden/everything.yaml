@@ -460,6 +460,7 @@ spec:
       app.kubernetes.io/name: statecar-operator
   podMetricsEndpoints:
   - port: metrics
+    honorLabels: true
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
@@ -487,7 +488,22 @@ spec:
       sourceLabels:
       - __meta_kubernetes_pod_label_statecar_io_behind_dapr
       regex: 'true'
+    - action: replace
+      sourceLabels:
+      - __meta_kubernetes_pod_label_dapr_io_app_id
+      targetLabel: app_id
+    metricRelabelings:
+    - action: labeldrop
+      regex: exported_(namespace|app_id)
   - port: state-metrics
+    relabelings:
+    - action: replace
+      sourceLabels:
+      - __meta_kubernetes_pod_label_dapr_io_app_id
+      targetLabel: app_id
+    metricRelabelings:
+    - action: labeldrop
+      regex: exported_(namespace|app_id)
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
