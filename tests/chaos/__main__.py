@@ -40,6 +40,8 @@ def parse_options():
     parser.add_argument("--moves", type=int, help="finish at least this many (default: %(default)s)")
     parser.add_argument("--indexes", action="store_true", help="declare some, and check them at the end")
     parser.add_argument("--locks", action="store_true", help="add lock holders, and writes that are repeated")
+    parser.add_argument("--actors", action="store_true", help="add callers that keep actor state")
+    parser.add_argument("--expiry", action="store_true", help="add keys that expire")
     options = Options(**vars(parser.parse_args()))
     names = options.store, *options.move_to
     of_stores = (fault for name in names for fault in STORES[name].faults)
@@ -50,11 +52,10 @@ def parse_options():
         parser.error("set DAPRD to the path of a daprd")
     if options.plant and (options.sidecar != "statecar" or STORES[options.store].type != "state.redis"):
         parser.error("--plant needs Statecar alone, on Redis")
-    has_one_server = all(name != "sqlite" and not STORES[name].fails_over for name in names)
-    if options.move_to and not (options.sidecar == "statecar" and has_one_server):
-        parser.error("--move-to needs Statecar alone, and stores that have one server")
-    if options.locks and options.sidecar != "statecar":
-        parser.error("--locks needs Statecar alone")
+    if options.move_to and (options.sidecar != "statecar" or "sqlite" in names):
+        parser.error("--move-to needs Statecar alone, and stores that have a server")
+    if (options.locks or options.actors or options.expiry) and options.sidecar != "statecar":
+        parser.error("--locks, --actors and --expiry need Statecar alone")
     return options
 
 

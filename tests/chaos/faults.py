@@ -54,8 +54,11 @@ class Faults:
             await self._outlast_the_move()
 
     async def stall_until_moved(self):
+        """Where the gates are those of servers, none of them cuts off just one sidecar."""
+        if self._store.fails_over:
+            return await self.freeze_until_moved()
         with self._one_of(self._store.gates).holding():
-            await self._outlast_the_move()
+            return await self._outlast_the_move()
 
     async def cut(self):
         for gate in self._some_gates():
@@ -136,7 +139,7 @@ class Faults:
         await sleep(0.2)
 
     def _one_of(self, choices):
-        return self._chance.choice(choices) if self._victim is None else choices[self._victim]
+        return self._chance.choice(choices) if self._victim is None else choices[self._victim % len(choices)]
 
     async def _a_primary(self):
         return self._chance.choice(await to_thread(self._store.primaries))

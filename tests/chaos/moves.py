@@ -20,6 +20,7 @@ UNFINISHED = "a move did not finish"
 # What a sidecar sends to a store at each step: the hold, a writer's answer, the switch, and the arrival.
 _STEPS = {"hold": b'"hold":"', "held": b'"held":"', "switch": b'"moved":true', "arrival": b'"complete":true'}
 _ANY_STEP = re.compile(b"|".join(b"(?P<%s>%s)" % (step.encode(), text) for step, text in _STEPS.items()))
+_FAILOVERS = ("crash-primary", "fail-over", "isolate-primary", "freeze-primary")
 _PATIENCE = 300
 
 
@@ -30,12 +31,12 @@ def route(stores):
 
 class Moves:
     def __init__(self, system, options, record, struck):
-        self.finished, self.blocked = Counter(), set()
+        self.finished, self.failovers, self.blocked = Counter(), Counter(), set()
         self.cutovers, self.findings = [], []
         self._system, self._options, self._record, self._struck = system, options, record, struck
         self._deadline = math.inf
         self._awaited = []
-        """Each a step, and a future for the number of the sidecar that takes it."""
+        """Each a step, and a future for the number of the sidecar that takes it, if its gate tells."""
         self._held_at = None
         self._has_moved = asyncio.Event()
 
@@ -43,7 +44,7 @@ class Moves:
         system, options = self._system, self._options
         for store in system.stores:
             for number, gate in enumerate(store.gates):
-                gate.overhear = partial(self._overhear, number)
+                gate.overhear = partial(self._overhear, None if store.fails_over else number)
         of_stores = dict.fromkeys(name for store in system.stores for name in store.faults)
         lanes = [Lane(names, options) for names in ((*SIDECAR_FAULTS, *LASTING_FAULTS), of_stores)]
         chance = random.Random(f"{options.seed} moves")
@@ -64,10 +65,11 @@ class Moves:
 
     async def _move(self, source, target, chance):
         began, moved_at = perf_counter(), math.inf
+        self._record.moves_begun += 1
         await self._edit(chance, source, target, chance.choice([{}, {"moveKeysPerSecond": "0"}]))
         if await self._until(any, lambda health: health.get("move", {}).get("phase") == "Moved"):
             moved_at = perf_counter()
-        if not (source.type == target.type and target.keeps_etags):
+        if not (source.type == target.type and source.keeps_etags and target.keeps_etags):
             self.cutovers.append(Cutover(self._held_at or began, moved_at))
         self._has_moved.set()
         for _, taker in self._awaited:
@@ -124,6 +126,8 @@ class Moves:
             store = lane.chance.choice(stores or [source])
             await Faults(self._system, self._record, lane.chance, store, victim, self._has_moved).strike(name)
             self._struck.append((name, start, perf_counter()))
+            if name in _FAILOVERS:
+                self.failovers["source" if store is source else "target"] += 1
 
     def _overhear(self, sidecar, data):
         for found in _ANY_STEP.finditer(data):

@@ -87,6 +87,7 @@ class RedisCluster(Replicated, Redis):
     """Three primaries with a replica each, and no persistence. The cluster bus passes no gate."""
 
     faults = (*Replicated.faults, "freeze-primary", "move-slots")
+    keeps_etags = False
 
     def __init__(self, folder, for_dapr):
         options = ("--user", *redis_user(self.password), "--cluster-node-timeout", _DOWN_AFTER_MILLISECONDS)

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from time import perf_counter
 
 from tests.chaos import checks, indexes
+from tests.chaos.actors import Actors
+from tests.chaos.expirers import Expirers
 from tests.chaos.faults import SIDECAR_FAULTS, Faults, Lane
 from tests.chaos.history import Outcome
 from tests.chaos.holders import Holders
@@ -43,6 +45,8 @@ class Options:
     plant: str | None = None
     indexes: bool = False
     locks: bool = False
+    actors: bool = False
+    expiry: bool = False
     pause: float = 0.0
     move_to: Sequence[str] = ()
     moves: int = 6
@@ -73,6 +77,8 @@ class Result:
         lines.append(f"{len(self.struck)} faults: {counted(name for name, *_ in self.struck)}")
         if self.moves.finished:
             lines.append(f"{self.moves.finished.total()} moves: {counted(self.moves.finished)}")
+        if self.moves.failovers:
+            lines.append(f"failovers in a move, by side: {counted(self.moves.failovers)}")
         lines += [f"a move was Blocked for a while: {reason}" for reason in sorted(self.moves.blocked)]
         if self.queries:
             lines.append(f"queries answered: {counted(self.queries)}")
@@ -116,7 +122,7 @@ async def run(options, folder, report=lambda line: None):
         assert set(opened) == {Outcome.OK}, "the store failed before any fault"
         probes = Probes(system, record, random.Random(f"{options.seed} probes"))
         moves = Moves(system, options, record, struck)
-        kinds = (Holders, Repeaters) if options.locks else ()
+        kinds = [Holders, Repeaters] * options.locks + [Actors] * options.actors + [Expirers] * options.expiry
         guarded = [kind(system, record, random.Random(f"{options.seed} {kind.__name__}")) for kind in kinds]
         if options.indexes:
             await asyncio.to_thread(indexes.wait_until_ready, system.sidecars[0])
@@ -157,7 +163,8 @@ async def run(options, folder, report=lambda line: None):
     findings += out_of_step + probes.findings + moves.findings + unguarded
     if options.is_fault_free and options.sidecar != "daprd":
         findings += [checks.Finding("a call failed with no fault", repr(error)) for error in record.errors]
-    allowed = [found for found in findings if found.kind == checks.DIRTY_READ and system.store.fails_over]
+    fails_over = any(store.fails_over for store in system.stores)
+    allowed = [found for found in findings if found.kind == checks.DIRTY_READ and fails_over]
     violations = [found for found in findings if found not in allowed]
     if system.unasked_exits:
         violations.append(

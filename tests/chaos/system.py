@@ -93,6 +93,8 @@ class System(contextlib.AsyncExitStack):
         metadata |= store.metadata(number, self.edition)
         if self._options.indexes:
             metadata["indexes"] = INDEXES
+        if self._options.actors and name == STORE:
+            metadata["actorStateStore"] = "true"
         if self._options.is_fault_free:  # then a timeout could only mean a slow machine
             metadata |= {field: "60s" for field in ("timeout", "readTimeout") if field in metadata}
         make = statecar_component if self._options.sidecar == "behind-daprd" else component

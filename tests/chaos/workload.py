@@ -44,6 +44,7 @@ class Record:
         self.calls = Counter()
         self.values = itertools.count(1)
         self.is_over = False
+        self.moves_begun = 0
         self.fault_is_ending = asyncio.Event()
         self.errors = Counter()
         self._picks, self._revisits = 0, revisits
@@ -121,9 +122,9 @@ class Client:
         elif dice < 0.87:
             await self.save(key, None)
         else:
-            await self._delete(key, seen if seen.etag and dice < 0.96 else None)
+            await self.delete(key, seen if seen.etag and dice < 0.96 else None)
 
-    async def _delete(self, key, over):
+    async def delete(self, key, over):
         reply, start, end = await self._call(self.api.delete, self._item(key, ABSENT, over, 0))
         self._note_write(key, ABSENT, over, reply, start, end)
 
