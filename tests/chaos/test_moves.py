@@ -1,6 +1,6 @@
 import uvloop
 
-from tests.chaos import checks
+from tests.chaos import actors, checks, expirers
 from tests.chaos.history import Outcome
 from tests.chaos.run import Options, run
 
@@ -22,6 +22,13 @@ def test_nothing_is_lost_there_and_back_under_faults(tmp_path):
     assert not result.violations, result.summary()
     assert [*result.moves.finished] == ["redis to postgresql", "postgresql to redis"]
     assert len(result.struck) >= 4
+
+
+def test_nothing_is_lost_in_failovers_of_an_unfenced_target_that_then_is_the_source(tmp_path):
+    result = moving(tmp_path, move_to=["cluster"], moves=2, faults=["fail-over"], actors=True, expiry=True)
+    assert not result.violations, result.summary()
+    assert result.moves.failovers.keys() == {"source", "target"}
+    assert result.guarded.keys() == {actors.CALLS, expirers.LIVE, expirers.GONE}
 
 
 def test_a_bug_in_the_cutover_is_caught(tmp_path):

@@ -19,6 +19,8 @@ from statecar.moving import start
 from statecar.moving.abandoned import cancel_if_abandoned
 from statecar.moving.sides import Blocked
 from statecar.moving.target import has_arrived, target_plan
+from statecar.state import survey
+from statecar.state.keyspace_record import KeyspaceRecord
 from statecar.state.move_gate import moved_away
 from statecar.state.move_record import Move, MoveStatus
 from statecar.state.plan import Plan
@@ -153,11 +155,12 @@ class Moves:
     async def after_any_move(self, definition: Definition, plan: Plan) -> Plan:
         """Asks the target too, as the source may be gone or have lost its record."""
 
-        async def is_at(target: Plan) -> bool:
-            with contextlib.suppress(StateError):
+        async def is_at(target: Plan) -> bool | Unavailable:
+            try:
                 async with _opened(target, self._owner) as store:
                     return await has_arrived(plan, store)
-            return False
+            except StateError as error:
+                return error if isinstance(error, Unavailable) else False
 
         async def stop_asking_if_under_way() -> None:
             with contextlib.suppress(StateError):
@@ -175,10 +178,24 @@ class Moves:
             asking = group.create_task(is_at(target))
             watching = group.create_task(stop_asking_if_under_way())
             asking.add_done_callback(lambda _: watching.cancel())
-        if asking.cancelled() or not asking.result():
+        if asking.cancelled() or not (answer := asking.result()):
+            return plan
+        if isinstance(answer, Unavailable):
+            await self._refuse_if_wiped(plan, answer)
             return plan
         self._left = plan
         return target
+
+    async def _refuse_if_wiped(self, source: Plan, outage: Unavailable) -> None:
+        """What it took would be lost once the target said that it has the data."""
+        async with _opened(source, self._owner) as store:
+            if not store.plan.capabilities.scan or await store.record.read() != KeyspaceRecord():
+                return
+            if not any([await survey.has_keys(store, space) for space in store.spaces]):
+                raise Unavailable(
+                    f"this place is empty, and {quote(source.common.move_to)} cannot be asked whether the "
+                    f"data has moved there: {outage}; if it has not, remove moveTo"
+                )
 
     def follow(self, store: Store | None, definition: Definition | None) -> None:
         """Call it whenever another store serves."""

@@ -1,7 +1,9 @@
 """Writes that land late, and databases that fail, each at the step where it could do most harm."""
 
 import asyncio
+import contextlib
 import itertools
+import sqlite3
 
 import pytest
 
@@ -184,6 +186,27 @@ async def test_a_sidecar_that_starts_after_the_move_does_not_need_the_source(pod
     await asyncio.to_thread(server.stop)
     assert await (await pod(source, sqlite)).value("a") == b"1"
     assert await (await pod(sqlite, last_good=one.registry.slot("store").served)).value("a") == b"1"
+
+
+async def test_a_wiped_source_is_not_served_while_the_target_is_down(pod, sqlite, other_redis):
+    server, target = other_redis
+    one = await pod(sqlite)
+    await one.save("a", b"1")
+    await asyncio.to_thread(server.stop)
+    assert await (await pod(sqlite, target)).value("a") == b"1"
+    await asyncio.to_thread(server.start)
+    await one.serve(sqlite, target)
+    await one.reaches("Moved")
+
+    await asyncio.to_thread(server.stop)
+    with contextlib.closing(sqlite3.connect(sqlite["connectionString"], timeout=60)) as database, database:
+        database.execute("DELETE FROM state")
+    late = await pod(sqlite, target)
+    with pytest.raises(Unavailable, match="whether the data has moved"):
+        await late.save("a", b"2")
+    await asyncio.to_thread(server.start)
+    await late.reaches("Moved")
+    assert await late.value("a") == b"1"
 
 
 async def test_a_move_that_no_sidecar_wants_any_more_is_cancelled(pod, redis, sqlite):
