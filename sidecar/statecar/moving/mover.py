@@ -53,7 +53,7 @@ class Mover:
                 while tenure.checkpoint.stage == "count" and not tenure.leases_have_ended:
                     await self._next_page()
                 # A successor goes on with a copy at once. Its hold still comes a lease after its claim.
-                has_waited |= tenure.copier.is_fenced and tenure.checkpoint.stage not in ("count", "prune")
+                has_waited |= tenure.checkpoint.stage not in ("count", "prune")
                 if not has_waited:
                     await tenure.wait_out_leases()
                     has_waited = True
