@@ -130,7 +130,7 @@ def test_a_removed_store_stops_serving(store, change):
     store.wait_until_gone()
     with refused(BAD_INPUT, "DAPR_STATE_NOT_FOUND"):
         store.put("k", b"1")
-    assert store.name not in store.sidecar.metrics()
+    assert metric(store.sidecar, "statecar_store_removed", component=store.name) == 1
 
 
 def test_a_folder_that_is_being_swapped_removes_nothing(sidecar, store):
