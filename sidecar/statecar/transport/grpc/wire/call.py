@@ -34,7 +34,7 @@ class Call(Upload):
     expected_size: int = _SMALL_CALL_BYTES
     item_room: Claim | None = None
     """For a message of many items. Whoever asks for the message releases it."""
-    _named_store: str | None = None
+    _named_store: str | None = ""
 
     item_fields: ClassVar[dict[type[Message], str]] = {
         pb.GetBulkStateRequest: "keys",
