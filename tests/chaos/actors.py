@@ -11,6 +11,7 @@ from tests.chaos.workload import Client, Record
 CALLS = "calls on actor state"
 
 _CALLERS = 4
+_CALLS_FOR_AN_ACTOR = 10
 
 
 class _ActorState:
@@ -43,7 +44,7 @@ def _route(key):
 
 class Actors:
     def __init__(self, system, record, chance):
-        self._run, self._record, self._chance = record, Record(_CALLERS, revisits=0.2), chance
+        self._run, self._record, self._chance = record, Record(_CALLERS), chance
         self._client = Client(_ActorState(Caller(system, chance)), self._record, chance, "strong", 0)
 
     @property
@@ -64,7 +65,12 @@ class Actors:
     async def _work(self):
         client = self._client
         while not self._run.is_over:
-            key = self._record.pick_register(self._chance)
-            await self._chance.choice([client.save, client.delete])(key, None)
-            await client.read(self._record.pick_register(self._chance))
+            await self._chance.choice([client.save, client.save, client.delete])(self._pick(), None)
+            await client.read(self._pick())
             await asyncio.sleep(self._chance.uniform(0, 0.1))
+
+    def _pick(self):
+        """Mostly a recent actor, so that old ones keep what a move may have lost."""
+        newest = self._record.calls.total() // _CALLS_FOR_AN_ACTOR
+        oldest = 0 if self._chance.random() < 0.1 else max(newest - _CALLERS, 0)
+        return str(self._chance.randint(oldest, newest))

@@ -2,13 +2,16 @@
 
 import runpy
 import sys
+import time
 
 from statecar.errors import Conflict, Unavailable
+from statecar.moving import sides
 from statecar.moving.cutover import Cutover
 from statecar.service.updates import locks
+from statecar.state.keys import PLAIN
 from statecar.state.move_gate import Gate
 from statecar.state.store import Store
-from statecar.stores.base import Read
+from statecar.stores.base import Read, Record
 from statecar.stores.drivers.redis import pipe
 from statecar.stores.drivers.redis.driver import RedisDriver
 from statecar.stores.drivers.redis.indexes.follower import Follower
@@ -61,6 +64,25 @@ def trust_late_reads():
     Gate.confirm_read = _nothing
 
 
+def leave_actors():
+    """A move takes only the plain keys. It needs --actors."""
+    sides.spaces_of = lambda move: (PLAIN,)
+
+
+def forget_expiries():
+    """A move drops the distant ones, which its own comparison cannot notice. It needs --expiry."""
+    read = sides.Side.read_some
+
+    async def without_expiry(*arguments, **options):
+        results = await read(*arguments, **options)
+        for each in results:
+            if isinstance(each, Record) and (each.expires_at or 0) > time.time() + 600:
+                each.expires_at = None
+        return results
+
+    sides.Side.read_some = without_expiry
+
+
 def stop_token_clock():
     """No bug. A token is never below the clock, which on one machine would hide any fault of the counters."""
     locks.time_ns = lambda: 0
@@ -91,6 +113,8 @@ BUGS = {
     "ignore-notices": ignore_notices,
     "skip-last-writes": skip_last_writes,
     "trust-late-reads": trust_late_reads,
+    "leave-actors": leave_actors,
+    "forget-expiries": forget_expiries,
     "check-lock-first": lambda: _write_apart(LOCK_NAME, first=True),
     "write-receipt-last": lambda: _write_apart("receipt-", first=False),
     "forget-tokens": forget_tokens,

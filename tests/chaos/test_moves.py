@@ -31,9 +31,11 @@ def test_nothing_is_lost_in_failovers_of_an_unfenced_target_that_then_is_the_sou
     assert result.guarded.keys() == {actors.CALLS, expirers.LIVE, expirers.GONE}
 
 
-def test_a_bug_in_the_cutover_is_caught(tmp_path):
-    result = moving(
-        tmp_path, move_to=["redis"], moves=1, faults=["none"], plant="skip-last-writes", pause=0.01
-    )
-    lost = {checks.MISSING_WRITE, checks.TWO_WINNERS, checks.TOTAL_CHANGED}
-    assert lost & {finding.kind for finding in result.violations}, result.summary()
+def test_bugs_in_the_copy_and_the_cutover_are_caught(tmp_path):
+    bugs = {"plant": "skip-last-writes,leave-actors,forget-expiries", "actors": True, "expiry": True}
+    result = moving(tmp_path, move_to=["redis"], moves=1, faults=["none"], pause=0.01, **bugs)
+    of_actors = {finding.kind for finding in result.violations if "actor" in finding.key}
+    of_others = {finding.kind for finding in result.violations if "actor" not in finding.key}
+    assert of_others & {checks.MISSING_WRITE, checks.TWO_WINNERS, checks.TOTAL_CHANGED}, result.summary()
+    assert of_actors, result.summary()
+    assert expirers.LATE in of_others, result.summary()
