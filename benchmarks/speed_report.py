@@ -88,15 +88,13 @@ def targets(figures: Figures) -> str:
     figures = {cell: by_server for cell, by_server in figures.items() if "daprd" in by_server}
     closed = [cell for cell in figures if cell.load != "fixed"]
     main = [cell for cell in closed if cell.operation in ("get", "save") and cell[2:] == (1000, "64")]
+    alone = [cell for cell in closed if cell.load == "1"]
+    others = [cell for cell in closed if cell not in (*main, *alone)]
     paced = [cell for cell in figures if cell.load == "fixed" and any(map(_keeps_up, figures[cell].values()))]
     checks: list[tuple[str, list[Cell], str, Callable[[float], bool]]] = [
-        ("Twice the rate of get and save", main, "rate", lambda ratio: ratio >= 2),
-        (
-            "The same rate elsewhere",
-            [cell for cell in closed if cell not in main],
-            "rate",
-            lambda ratio: ratio >= 1,
-        ),
+        ("2.5 times the rate of get and save", main, "rate", lambda ratio: ratio >= 2.5),
+        ("1.25 times the rate on one connection", alone, "rate", lambda ratio: ratio >= 1.25),
+        ("The same rate elsewhere", others, "rate", lambda ratio: ratio >= 1),
         ("Half the CPU", closed, "cpu", lambda ratio: ratio <= 0.5),
         ("No higher p99", paced, "p99", lambda ratio: ratio <= 1),
     ]
