@@ -89,7 +89,7 @@ class Faults:
             await sleep(self._a_while())
 
     async def reload(self):
-        await to_thread(self._system.edit)
+        self._system.edit()  # not on a thread, where it would race the edits of a move
         await sleep(0.5)
 
     async def rotate_password(self):
