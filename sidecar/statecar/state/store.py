@@ -26,7 +26,7 @@ from statecar.errors import (
     TransactionsNotSupported,
     Unavailable,
 )
-from statecar.state import garbage
+from statecar.state import bulk_read, garbage
 from statecar.state.backend import Backend, in_time, open_backend, without_secrets
 from statecar.state.batches import BATCH_BYTES, BatchSize, size_of_values
 from statecar.state.budget import SMALL_BYTES, Budget, Claim, Use
@@ -57,11 +57,7 @@ S = TypeVar("S", bound=Struct)
 
 _NO_PARTITIONS: Mapping[str, str] = {}
 _NO_OPTIONS = Read()
-# A batch is held several times over as it comes off the wire, and may be one value of the largest size.
-_BOUNDED_READ_BYTES = 4 * BATCH_BYTES
 _KEY_PAGE_BYTES = 2**20
-_FEW_KEYS = 16
-_SMALL_VALUE_BYTES = 32 * 1024
 
 
 class Store:
@@ -276,33 +272,17 @@ class Store:
         partitions: Mapping[str, str] = _NO_PARTITIONS,
     ) -> list[Result]:
         """The results for the first of these keys: about `BATCH_BYTES`, which are the caller's to count."""
-        read, root, keys = self._read(options, space), self.root(space), keys[: batch.keys]
-        if self._driver.bounds_reads:
-            read.max_bytes, at_most = BATCH_BYTES, _BOUNDED_READ_BYTES
-        else:
-            keys = keys[: Use.READ.share // self._largest_value]
-            at_most = len(keys) * self._largest_value
-        reads = [_in_partition(read, each) for each in dict.fromkeys(map(partitions.get, keys))]
-        found: Sequence[Result]
+        root, keys = self.root(space), keys[: batch.keys]
         with self.claim(Use.READ) as room:
-            # One bulk read is cheaper than several gets, but only a few have room at once.
-            if (
-                self._driver.bounds_reads
-                and len(keys) <= _FEW_KEYS
-                and len(reads) == 1
-                and batch.bytes_per_key <= _SMALL_VALUE_BYTES
-                and not room.fits(3 * at_most)
-                and (small := await self._get_if_small([root + key for key in keys], reads[0], room))
-            ):
-                found = small
-            elif len(reads) == 1:
-                await room.resize(at_most)
-                found = await self._driver.get_many([root + key for key in keys], reads[0])
-            else:  # a bulk read has one partition key, and most drivers merge concurrent reads anyway
-                await room.resize(at_most)
-                found = await _each_or_its_error(
-                    self._driver.get(root + key, _in_partition(read, partitions.get(key))) for key in keys
-                )
+            found = await bulk_read.read_some(
+                self._driver,
+                [root + key for key in keys],
+                self._read(options, space),
+                {root + key: partitions[key] for key in keys if key in partitions} if partitions else {},
+                room,
+                usual_bytes=batch.bytes_per_key,
+                largest_bytes=self._largest_value,
+            )
         results: list[Result] = []
         size = 0
         for result in found:
@@ -479,25 +459,6 @@ class Store:
             await room.resize(self._largest_value)
             return await self._driver.get(stored_key, read)
 
-    async def _get_if_small(self, stored_keys: list[str], read: Read, room: Claim) -> list[Result] | None:
-        """None if any value is large or unreadable. The driver bounds gets, so only what is kept counts."""
-        all_are_small, read = True, replace(read, max_bytes=None)
-
-        async def get(key: str) -> Record | None:
-            nonlocal all_are_small
-            record = await self._driver.get(key, read)
-            if record and len(record.value) > _SMALL_VALUE_BYTES:
-                garbage.handled(len(record.value))
-                all_are_small = False
-            return record if all_are_small else None
-
-        await room.resize(len(stored_keys) * _SMALL_VALUE_BYTES)
-        found = await _each_or_its_error(map(get, stored_keys))
-        if all_are_small and not any(isinstance(result, StateError) for result in found):
-            return found
-        room.release()
-        return None
-
     async def _get_when_room(self, key: str, options: ReadOptions, space: Space, size: int) -> Record | None:
         async def read() -> Record | None:
             stored = await self.get(key, replace(options, as_stored=True), space)
@@ -517,17 +478,3 @@ class Store:
     async def _probe(self) -> None:
         await self.lease.renew()
         await in_time(self._driver.ping(), self.plan)
-
-
-def _in_partition(read: Read, partition: str | None) -> Read:
-    return replace(read, metadata={**read.metadata, "partitionKey": partition}) if partition else read
-
-
-async def _each_or_its_error(reads: Iterable[Awaitable[Record | None]]) -> list[Result]:
-    """Raises for a fault of the whole store."""
-    found: list[Result] = []
-    for result in await asyncio.gather(*reads, return_exceptions=True):
-        if isinstance(result, BaseException) and not isinstance(result, StoreFailure | BadRequest):
-            raise result
-        found.append(result)
-    return found
