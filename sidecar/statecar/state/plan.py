@@ -68,7 +68,7 @@ class CommonSettings:
     leave_data_behind: bool = setting("leaveDataBehind", default=False, parse=text.boolean)
     move_to: str = setting("moveTo", default="")
     hold_cutover: bool = setting("holdCutover", default=False, parse=text.boolean)
-    move_rate: int = setting("moveKeysPerSecond", default=2000, parse=_not_negative)
+    move_rate: int = setting("moveKeysPerSecond", default=1000, parse=_not_negative)
     allow_ciphertext: bool = setting("allowCiphertext", default=False, parse=text.boolean)
     outbox_pubsub: str = setting("outboxPublishPubsub", default="")
     outbox_topic: str = setting("outboxPublishTopic", default="")
