@@ -29,12 +29,17 @@ def may_leave_data(old: Plan | None, new: Plan) -> bool:
         return False
     if old is None:
         return True
+    if new.spec.holds_only_locks and not old.spec.holds_only_locks:
+        return False  # a state Component was deleted, and a lock Component has the same name
     return not old.capabilities.in_process and (old.place != new.place or _drops_actors(old, new))
 
 
 async def refuse_to_leave_data(old_plan: Plan | None, old: Store | None, new: Store, *, held: bool) -> None:
     """`old` is None if the old place cannot be opened. A `held` edit's place may have half a copy."""
-    moved = [space for space in new.spaces if _moves(space, old_plan, new.plan)]
+    if new.plan.spec.holds_only_locks or (old_plan and old_plan.spec.holds_only_locks):
+        moved = [OWN]
+    else:
+        moved = [space for space in new.spaces if _moves(space, old_plan, new.plan)]
     empty = {space for space in moved if held or not await _has_keys(new, space, if_unknown=False)}
     if old_plan and _drops_actors(old_plan, new.plan):
         empty.add(ACTORS)
@@ -48,7 +53,7 @@ async def refuse_to_leave_data(old_plan: Plan | None, old: Store | None, new: St
                 raise DataLeftBehind("would leave behind what it has", new.plan, is_certain=True)
         # A store may hold nothing but locks, which the new place would grant a second time.
         if (
-            PLAIN in empty
+            not empty.isdisjoint((PLAIN, OWN))
             and await _has_keys(old, OWN, if_unknown=False)
             and (held or not await _has_keys(new, OWN, if_unknown=False))
         ):

@@ -8,6 +8,7 @@ import time
 from typing import Protocol
 
 from statecar.components import held_edits
+from statecar.components.definitions.component import lock_store_name
 from statecar.components.definitions.model import Assignment, Definition
 from statecar.components.held_edits import DataLeftBehind
 from statecar.components.moves import Moves, with_target_of
@@ -198,12 +199,15 @@ class Loader:
         name, arrival = self._slot.name, self._slot.serving.gate.arrival if self._slot.serving else None
         if name in self._owner.move_targets and arrival and arrival.component == name:
             return False  # the data there is that of the Component which moves
+        old = self._old_plan()
+        if old and old.spec.holds_only_locks and lock_store_name(name) in self._owner.slots:
+            return False  # the lock Component goes on, beside a new state Component of the same name
         if not (self._slot.serving and self._slot.served):
             if not self.last_good or self.last_good.opens_the_same_store(self.wanted):
                 return False
         elif self._moves.plan(self._slot.served).place != self._slot.serving.plan.place:
             return False  # with {uuid} in its place, the data is meant to last for one load
-        return held_edits.may_leave_data(self._old_plan(), plan) and not self._old_place_is_gone()
+        return held_edits.may_leave_data(old, plan) and not self._old_place_is_gone()
 
     def _old_place_is_gone(self) -> bool:
         outage = self._slot.serving.health.outage if self._slot.serving else self._fallback_outage

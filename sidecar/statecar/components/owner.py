@@ -1,7 +1,7 @@
 """What a slot and its parts know of the registry."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from typing import Any, Protocol
 
 from statecar.components.definitions.identity import Identity
@@ -16,6 +16,9 @@ class Owner(Protocol):
     budget: Budget
     read_only: ReadOnlyFlags
     move_targets: set[str]
+
+    @property
+    def slots(self) -> Mapping[str, object]: ...
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]: ...
 

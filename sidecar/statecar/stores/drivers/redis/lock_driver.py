@@ -39,7 +39,8 @@ class RedisLockDriver(RedisDriver):
 
     async def scan(self, prefix: str, cursor: str | None, limit: int, strong: bool) -> KeyPage:
         """Lists only fencing counters, which show that locks were granted here."""
-        return await super().scan(prefix, cursor, limit, strong) if _RESERVED in prefix else KeyPage([], None)
+        _refuse_state(prefix)
+        return await super().scan(prefix, cursor, limit, strong)
 
     async def _write(self, writes: Sequence[Write], strong: bool, packer: script.Packer | None = None) -> str:
         (write,) = writes
