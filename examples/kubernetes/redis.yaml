@@ -1,4 +1,5 @@
-# A Redis to try things on. It keeps nothing across a restart.
+# A Redis to try things on, which needs no storage class. Its data outlasts a crash, but not its pod.
+# For one that keeps its data on a volume, see ../orders/redis.yaml.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -24,7 +25,7 @@ spec:
       containers:
         - name: redis
           image: redis:7
-          command: [redis-server, --save, "", --requirepass, $(PASSWORD)]
+          command: [redis-server, --appendonly, "yes", --dir, /data, --requirepass, $(PASSWORD)]
           env:
             - name: PASSWORD
               valueFrom:
@@ -35,6 +36,11 @@ spec:
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+      volumes:
+        - name: data
+          emptyDir: {}
 ---
 apiVersion: v1
 kind: Service

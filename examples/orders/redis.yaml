@@ -1,4 +1,4 @@
-# A Redis to try things on. It keeps nothing across a restart.
+# A Redis that keeps its data on a volume of the cluster's default storage class.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -6,11 +6,21 @@ metadata:
 stringData:
   password: only-an-example
 ---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: redis
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 1Gi}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: redis
 spec:
+  strategy: {type: Recreate}  # two servers must not share the files
   selector:
     matchLabels: {app: redis}
   template:
@@ -20,11 +30,12 @@ spec:
       securityContext:
         runAsNonRoot: true
         runAsUser: 999
+        fsGroup: 999
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: redis
           image: redis:7
-          command: [redis-server, --save, "", --requirepass, $(PASSWORD)]
+          command: [redis-server, --appendonly, "yes", --dir, /data, --requirepass, $(PASSWORD)]
           env:
             - name: PASSWORD
               valueFrom:
@@ -35,6 +46,11 @@ spec:
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+      volumes:
+        - name: data
+          persistentVolumeClaim: {claimName: redis}
 ---
 apiVersion: v1
 kind: Service
