@@ -128,8 +128,9 @@ def resolve(
     if problem := field_problem(component):
         # After a mistyped `scopes` this goes to every app, so it must hold no value.
         blank = dict.fromkeys(definition.metadata, "")
-        if "readonly" in blank or asks_for_read_only(definition):
-            blank["readonly"] = str(asks_for_read_only(definition))
+        # One that the sidecar has yet to read is left for it to judge.
+        if (asks := asks_for_read_only(definition, definition)) or definition.metadata.get("readonly"):
+            blank["readonly"] = str(asks)
         return msgspec.structs.replace(definition, metadata=blank, secret_source=None, problem=problem)
     return msgspec.structs.replace(
         definition, secret_source=definition.secret_source or fetched.named_kubernetes_store

@@ -161,7 +161,7 @@ def _arguments(pod: Manifest, given: Annotations, ports: dict[str, int], *, with
         "app-port": app_port,
         "app-channel-address": given.get("app-channel-address", read.host),
         "config": given.get("config", read.name_of("Configuration")),
-        "read-only": given.get("read-only", text.boolean),
+        "read-only": given.get("read-only", text.boolean) or None,  # an older image knows no such flag
         "read-only-stores": given.get("read-only-stores", read.store_names),
         "dapr-http-port": ports["http"],
         "dapr-grpc-port": ports["grpc"],

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from statecar.stores.risk import Risk
+from statecar.text import comma_list
 from statecar_operator.config import Config
 from statecar_operator.injection.annotations import OURS
 from statecar_operator.injection.containers import daprd_in, statecar_in
@@ -21,7 +22,7 @@ _MOST_NAMED = 5
 
 class Concern(msgspec.Struct, frozen=True):
     reason: str
-    """`NoSidecar`, `OlderSidecar`, or that of a store's risk."""
+    """`NoSidecar`, `OlderSidecar`, `UnknownReadOnlyStore`, or that of a store's risk."""
     namespace: str
     pods: list[str]
     message: str
@@ -36,7 +37,12 @@ def concerns(running: Sequence[Manifest], reports: Sequence[ReplicaReport], conf
     heard = {(pod.namespace, pod.name): pod for report in reports for pod in report.pods}
     reported = [pod for key, pod in sorted(heard.items()) if key in pods]
     newest = max((report.version for report in reports), key=_release, default="")
-    return [*_missing(pods, config), *_older(reported, pods, newest, config), *_risks(reported)]
+    return [
+        *_missing(pods, config),
+        *_older(reported, pods, newest, config),
+        *_unknown_stores(reported, pods),
+        *_risks(reported),
+    ]
 
 
 def _missing(pods: dict[Key, Manifest], config: Config) -> Iterator[Concern]:
@@ -78,6 +84,23 @@ def _how_to_upgrade(pod: Manifest, config: Config) -> str:
     if image == (statecar_in(pod["spec"]) or {}).get("image"):
         return f"new pods get {image} too: see that it has the operator's version, and {restart}"
     return restart
+
+
+def _unknown_stores(reported: Sequence[PodReport], pods: dict[Key, Manifest]) -> Iterator[Concern]:
+    groups: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for pod in reported:
+        for argument in (statecar_in(pods[pod.namespace, pod.name]["spec"]) or {}).get("args", ()):
+            flag, _, listed = argument.partition("=")
+            if flag == "--read-only-stores":
+                for name in set(comma_list(listed)) - {store.name for store in pod.stores}:
+                    groups[pod.namespace, pod.app_id, name].append(pod.name)
+    for (namespace, app_id, name), names in sorted(groups.items()):
+        message = (
+            f"in {namespace}, the app {app_id} has no store {name}, which read-only-stores names: "
+            + _listed(names)
+        )
+        fix = f"correct the annotation {OURS}read-only-stores"
+        yield Concern("UnknownReadOnlyStore", namespace, names, message, fix)
 
 
 def _risks(reported: Sequence[PodReport]) -> Iterator[Concern]:

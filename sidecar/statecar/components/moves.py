@@ -63,7 +63,7 @@ def _as_target(assignment: Assignment) -> Definition:
     if not (wanted.problem and last_good):
         return wanted
     turns_encryption_on = wants_encrypted_writes(wanted) and not wants_encrypted_writes(last_good)
-    turns_read_only = asks_here_for_read_only(wanted) and not asks_here_for_read_only(last_good)
+    turns_read_only = asks_here_for_read_only(wanted, last_good) and not asks_here_for_read_only(last_good)
     return wanted if turns_encryption_on or turns_read_only else last_good
 
 
@@ -134,12 +134,12 @@ class Moves:
                 return isinstance(definition, _WithTarget) and wants_encrypted_writes(definition.target)
         return wants_encrypted_writes(definition)
 
-    def asks_for_read_only(self, definition: Definition) -> bool:
+    def asks_for_read_only(self, definition: Definition, before: Definition | None = None) -> bool:
         """Once the data has moved, the target's Component counts too."""
         has_moved = self._left and self._left.common.move_to == target_name(definition)
         if has_moved and isinstance(definition, _WithTarget) and asks_here_for_read_only(definition.target):
             return True
-        return asks_here_for_read_only(definition)
+        return asks_here_for_read_only(definition, before)
 
     async def cancel_unless_named(self, store: Store) -> None:
         """Before `store` serves an edit. One that is too late to cancel is refused, so that calls go on."""

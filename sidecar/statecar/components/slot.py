@@ -186,7 +186,7 @@ class Slot:
         asks = self.moves.asks_for_read_only
         if self.served and asks(self.served):
             return BY_ITS_COMPONENT
-        if any(map(asks, pending)):
+        if any(asks(each, self.served) for each in pending):
             return (
                 "an edit of its Component that has not loaded has readOnly"
                 if self.served
@@ -196,7 +196,9 @@ class Slot:
 
     def _stays_read_only(self) -> bool:
         """Otherwise the edit that is loading may allow writes again."""
-        return bool(self.read_only) and (self._is_flagged() or self.moves.asks_for_read_only(self.wanted))
+        return bool(self.read_only) and (
+            self._is_flagged() or self.moves.asks_for_read_only(self.wanted, self.served)
+        )
 
     def _only_ever_reads(self) -> bool:
         """Of the store that serves now."""

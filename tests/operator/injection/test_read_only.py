@@ -19,6 +19,11 @@ def test_they_become_flags(pod, config, prefix):
     assert {"--read-only=true", "--read-only-stores=orders,carts"} <= set(flags)
 
 
+def test_false_gives_no_flag_so_that_an_older_image_starts(pod, config, prefix):
+    flags = statecar_in(inject(pod({prefix + "read-only": "false"}), config, TRUST)[0]["spec"])["args"]
+    assert not any("read-only" in flag for flag in flags)
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [

@@ -176,3 +176,9 @@ async def test_the_status_says_who_is_read_only_and_who_is_too_old_to_be(shop):
     assert (await says("It is read-only."))["components"][0]["ready"] == "True"
     await shop.world.start("released")  # a stand-in that knows nothing of it
     assert (await says("too old to know readOnly"))["components"][0]["reason"] == "ReadOnlyIgnored"
+
+
+async def test_they_name_a_read_only_store_that_the_app_lacks(shop):
+    await shop.start("one", **{"statecar.io/read-only-stores": "statestore, archive"})
+    (finding,) = await shop.findings("pods")
+    assert (finding["result"], "has no store archive" in finding["message"]) == ("warning", True)

@@ -217,6 +217,18 @@ async def test_it_does_not_wait_for_a_secret_store(start, sqlite, monkeypatch):
         running.cancel()
 
 
+async def test_a_secret_that_said_false_and_is_being_fetched_again_stops_no_write(start, sqlite):
+    def from_vault(revision, value, secret, problem=None):
+        return replace(sqlite(revision, readonly=value, problem=problem), secret_names={"readonly": secret})
+
+    client = await start(from_vault(1, "false", "flags"))
+    await apply(client, from_vault(2, "", "flags", Problem("Unreachable", "it is being fetched")))
+    await client.save("k", b"1")
+    await apply(client, from_vault(3, "", "others", Problem("Unreachable", "it is being fetched")))
+    with pytest.raises(StoreReadOnly):
+        await client.save("k", b"2")
+
+
 async def test_only_an_edit_that_loads_turns_it_off(start, sqlite):
     client = await start()
     await apply(client, sqlite(2, problem=Problem("MissingSecret", "none")), last_good=sqlite(readonly="on"))
@@ -275,10 +287,30 @@ async def test_a_retry_is_refused_and_a_write_in_doubt_stays_so(start, sqlite, m
     assert len(sent) == 1
 
 
-async def test_the_flag_names_stores_and_a_name_that_fits_none_covers_all(start, sqlite):
+@pytest.mark.parametrize(
+    ("written", "store", "is_refused"),
+    [
+        *(
+            (slip, "orders", True)
+            for slip in ("Orders", "order", "ordres", "ordets", "[orders]", "carts orders")
+        ),
+        ("statestore", "state-store", True),
+        *((gone, "orders", False) for gone in ("archive", "orders-old", "orders2")),
+        ("statestore-ro", "statestore-rw", False),
+        ("statestore-v1", "statestore-v2", False),
+    ],
+)
+def test_a_name_that_fits_no_store_stops_only_one_that_it_may_mean(written, store, is_refused, caplog):
+    flags = ReadOnlyFlags(stores=[written])
+    for _ in range(2):
+        flags.note_stores([store])
+    assert ("which is no store" in flags.reason(store)) is is_refused
+    assert caplog.text.count("which is no store") == 1
+
+
+async def test_the_flag_names_stores_that_may_come_and_go(start, sqlite):
     client = await start(sqlite(), stores=["archive"])
-    with pytest.raises(StoreReadOnly, match='names "archive", which is no store'):
-        await client.save("k", b"1")
+    await client.save("k", b"1")
     await apply(client, sqlite(), sqlite(name="archive", readonly="false"))
     await client.save("k", b"1")
     with pytest.raises(StoreReadOnly, match="--read-only-stores"):
@@ -303,6 +335,9 @@ def test_the_data_commands_read_it_and_do_not_write_it(tmp_path, capfdbinary):
     before = rows(tmp_path / "a.db")
     assert run("copy", read_only, other).status == 0
     assert b'"k"' in run("export", read_only, "-").out
+    backup = run("export", read_only, tmp_path / "backup.jsonl")
+    assert (backup.status, "no snapshot" in backup.err) == (0, False), backup.err
+    before = rows(tmp_path / "a.db")
     file.write_text('{"key": "new", "value": 1}\n')
     assert run("import", file, read_only, "--dry-run").status == 0
     for words in (("import", file, read_only), ("copy", other, read_only), ("reencrypt", read_only)):

@@ -142,7 +142,10 @@ def define(manifest: Mapping[str, Any], secrets: Secrets, *, generation: int, re
         component = msgspec.convert({name: manifest.get(name) for name in ("spec", "auth")}, _Component)
     except msgspec.ValidationError as error:
         # The names are kept so that an edit that was to turn encryption on is still seen as one.
-        names = dict.fromkeys(_item_names(manifest), "")
+        written = written_items(manifest)
+        names = dict.fromkeys(written, "")
+        if text.is_false(_as_text(written.get("readonly", {}).get("value"))):
+            del names["readonly"]
         return msgspec.structs.replace(
             base, secret_names=names, problem=Problem("InvalidManifest", str(error))
         )
@@ -231,12 +234,14 @@ def _refuse_a_bare_placeholder(value: Any) -> None:
             raise Misconfigured(f'put the placeholder in quotes: "{{{placeholder}}}"')
 
 
-def _item_names(manifest: Mapping[str, Any]) -> list[str]:
+def written_items(manifest: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """`spec.metadata` by lower-case name, whatever shape it was given."""
     spec = manifest.get("spec")
     items = spec.get("metadata") if isinstance(spec, Mapping) else None
-    if isinstance(items, list):
-        items = {str(item.get("name")): None for item in items if isinstance(item, Mapping)}
-    return [str(name).strip().lower() for name in items] if isinstance(items, Mapping) else []
+    if isinstance(items, Mapping):
+        items = [{"name": name, "value": value} for name, value in items.items()]
+    listed = items if isinstance(items, list) else ()
+    return {str(item.get("name")).strip().lower(): item for item in listed if isinstance(item, Mapping)}
 
 
 def _as_text(value: Any) -> str:

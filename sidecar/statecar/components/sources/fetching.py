@@ -275,7 +275,9 @@ def _key(store: Definition) -> bytes:
 
 def _stops_writes(before: Assignment | None, after: Assignment) -> bool:
     """An edit that turns encryption or readOnly on cannot wait for its secrets."""
-    return before is not None and any(
-        asks(after.wanted) and not asks(before.wanted)
-        for asks in (wants_encrypted_writes, asks_here_for_read_only)
+    if not before:
+        return False
+    old, new = before.wanted, after.wanted
+    return (wants_encrypted_writes(new) and not wants_encrypted_writes(old)) or (
+        asks_here_for_read_only(new, old) and not asks_here_for_read_only(old)
     )

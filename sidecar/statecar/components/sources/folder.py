@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -22,8 +22,9 @@ from statecar.components.definitions.resources import (
 )
 from statecar.components.last_good import at_the_same_place, in_this_environment
 from statecar.components.lint.manifest import folder_warnings
+from statecar.components.sources.broken_file import with_what_it_may_ask
 from statecar.components.sources.folder_memory import FolderMemory
-from statecar.text import is_false, is_true, quote
+from statecar.text import quote
 
 log = logging.getLogger(__name__)
 
@@ -163,14 +164,17 @@ class FolderSource:
         self._warned = warnings
 
     def _define(self, found: list[Resource], secrets: LocalSecrets, broken: dict[Path, str]) -> Definition:
-        definition = define(found[0].manifest, secrets, generation=0, revision=0)
+        manifest = found[0].manifest
+        definition = define(manifest, secrets, generation=0, revision=0)
         paths = [resource.path for resource in found]
         if len(found) > 1:
             places = " and ".join(resource.where for resource in found)
             problem = Problem("DuplicateName", f"it is defined at {places}: remove or rename one")
-            definition = self._failing(definition, problem, paths)
+            definition = self._failing(definition, manifest, problem, paths)
         elif paths[0] in broken:
-            definition = self._failing(definition, Problem("InvalidManifest", broken[paths[0]]), paths)
+            definition = self._failing(
+                definition, manifest, Problem("InvalidManifest", broken[paths[0]]), paths
+            )
         return self._numbered(definition)
 
     def _lost_to(self, broken: dict[Path, str]) -> dict[str, Definition]:
@@ -179,26 +183,23 @@ class FolderSource:
         return {
             name: self._numbered(
                 self._failing(
-                    Definition(name=name, type=""), Problem("InvalidManifest", broken[path]), [path]
+                    Definition(name=name, type=component_type(spec.manifest)),
+                    spec.manifest,
+                    Problem("InvalidManifest", broken[path]),
+                    [path],
                 )
             )
             for name, spec in self._memory.specs().items()
             if (path := paths.get(spec.file)) and not self._last_good[path]
         }
 
-    def _failing(self, definition: Definition, problem: Problem, paths: list[Path]) -> Definition:
-        # The edit that does not load may be the one that was to turn encryption or readOnly on.
-        texts = [each for path in paths for each in _documents_of(definition.name, self._parsed[path][0])]
-        if any(map(_asks_for_read_only, texts)):
-            definition = msgspec.structs.replace(
-                definition, metadata=definition.metadata | {"readonly": "true"}
-            )
-        if any(map(_asks_to_encrypt, texts)):
-            definition = msgspec.structs.replace(
-                definition,
-                metadata=definition.metadata | {"writeunencrypted": "false"},
-                secret_names={"primaryencryptionkey": ""} | definition.secret_names,
-            )
+    def _failing(
+        self, definition: Definition, manifest: Mapping[str, Any], problem: Problem, paths: list[Path]
+    ) -> Definition:
+        files, absolute = [self._parsed[path][0] for path in paths], {str(path.absolute()) for path in paths}
+        names = {resource.name for path in paths for resource in self._last_good[path]}
+        names |= {name for name, spec in self._memory.specs().items() if spec.file in absolute}
+        definition = with_what_it_may_ask(definition, manifest, files, names)
         return msgspec.structs.replace(definition, problem=problem)
 
     def _numbered(self, definition: Definition) -> Definition:
@@ -240,26 +241,6 @@ def secret_stores(components: Iterable[Resource]) -> dict[str, dict[str, object]
         for resource in components
         if component_type(resource.manifest).lower().startswith("secretstores.")
     }
-
-
-def _documents_of(store: str, content: bytes | str) -> list[str]:
-    """As lower-case text, since the YAML may not parse. Without its NULs, UTF-16 reads as ASCII."""
-    text = content if isinstance(content, str) else content.replace(b"\0", b"").decode(errors="replace")
-    named = re.compile(rf"""(?i:name)["']?:[ \t]*["']?{re.escape(store)}(?![\w.-])""")
-    documents = re.split(r"(?m)^---", re.sub(r"(?m)(?:^|[ \t])#.*", "", text))
-    # If none has its name, that may be the very line that is broken.
-    return [document.lower() for document in list(filter(named.search, documents)) or documents]
-
-
-def _asks_to_encrypt(document: str) -> bool:
-    staged = re.findall(r"writeunencrypted\W+value\W+(\w+)", document)
-    return "primaryencryptionkey" in document and not (staged and is_true(staged[-1]))
-
-
-def _asks_for_read_only(document: str) -> bool:
-    """As an item's name, or by mistake as a field."""
-    mention = r"""(?:\bname\W{1,9}read[-_ ]?only(?![\w-])|\bread[-_ ]?only["']?:\s)"""
-    return not all(map(is_false, re.findall(mention + r"\W*+(?:value\W++)?(\w*)", document)))
 
 
 def _read_all(paths: Iterable[Path]) -> _Contents:
