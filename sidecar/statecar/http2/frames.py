@@ -32,6 +32,7 @@ CONNECTION_WINDOW = 2**30
 class Error(enum.IntEnum):
     NONE = 0
     PROTOCOL = 1
+    INTERNAL = 2
     FLOW_CONTROL = 3
     STREAM_CLOSED = 5
     FRAME_SIZE = 6

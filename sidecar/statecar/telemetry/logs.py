@@ -4,8 +4,10 @@ import json
 import logging
 import socket
 import sys
+import traceback
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import TextIO
+from typing import Any, TextIO
 
 from statecar import __version__
 from statecar.telemetry.log_fields import Fields
@@ -27,6 +29,9 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
         self._fixed = {"type": "log", "app_id": app_id, "instance": socket.gethostname(), "ver": __version__}
 
+    def formatException(self, ei: Any) -> str:
+        return "".join(_traceback(ei[1], set())).rstrip() if ei[1] else ""
+
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         level, message = record.levelname.lower().replace("critical", "fatal"), super().format(record)
@@ -36,6 +41,18 @@ class _Formatter(logging.Formatter):
                 {"time": time, "level": level, "scope": record.name, "msg": message, **own, **self._fixed}
             )
         return f"{time} {level:<7} " + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
+
+
+def _traceback(error: BaseException, seen: set[int]) -> Iterator[str]:
+    """Causes come first. An exception's own words are left out, as they can quote a key or a value."""
+    seen.add(id(error))
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    for cause in (error.__cause__ or error.__context__, *members):
+        if cause is not None and id(cause) not in seen:
+            yield from _traceback(cause, seen)
+    yield "Traceback (most recent call last):\n"
+    yield from traceback.format_tb(error.__traceback__)
+    yield f"{type(error).__name__}\n"
 
 
 def _is_shown(record: logging.LogRecord) -> bool:

@@ -8,6 +8,7 @@ from time import perf_counter
 from google.protobuf.message import Message
 
 from statecar.errors import OutcomeUnknown, StateError, Unavailable
+from statecar.http2.frames import Error
 from statecar.http2.header_blocks import encode_block
 from statecar.http2.request_headers import Headers
 from statecar.http2.stream import Stream
@@ -66,51 +67,59 @@ class GrpcApp:
 
     async def _serve(self, call: Call) -> None:
         stream = call.stream
-        headers = stream.headers
-        path = headers[b":path"]
-        if headers[b":method"] != b"POST" or not headers.get(b"content-type", b"").startswith(_MEDIA_TYPE):
-            return await _refuse_plain_http(call)
+        try:
+            headers = stream.headers
+            path = headers[b":path"]
+            if headers[b":method"] != b"POST" or not headers.get(b"content-type", b"").startswith(
+                _MEDIA_TYPE
+            ):
+                return await _refuse_plain_http(call)
 
-        traceparent = b""
-        if b"traceparent" in headers or b"grpc-trace-bin" in headers:
-            traceparent = trace_context.traceparent_of(headers)
-        outcome: Outcome
-        if b"te" not in headers:  # the call could run, but its status might never reach the caller
-            outcome = CallFailed(Code.INVALID_ARGUMENT, 'gRPC needs the header "te: trailers"')
-            self._reporter.count(mistake("ERR_MALFORMED_REQUEST"))
-        elif method := self._methods.get(path):
-            if (spans := self._tracer.spans) and method.needs_token:
-                with spans.call(path.decode(), traceparent, headers.get(b"tracestate", b"")) as span:
-                    code = _code(outcome := await self._answer(method, call))
-                    attributes = {"rpc.system": "grpc", "rpc.grpc.status_code": code.value}
-                    span.finish(attributes, failed=code in _SERVER_FAULTS)
-                traceparent = span.traceparent
+            traceparent = b""
+            if b"traceparent" in headers or b"grpc-trace-bin" in headers:
+                traceparent = trace_context.traceparent_of(headers)
+            outcome: Outcome
+            if b"te" not in headers:  # the call could run, but its status might never reach the caller
+                outcome = CallFailed(Code.INVALID_ARGUMENT, 'gRPC needs the header "te: trailers"')
+                self._reporter.count(mistake("ERR_MALFORMED_REQUEST"))
+            elif method := self._methods.get(path):
+                if (spans := self._tracer.spans) and method.needs_token:
+                    with spans.call(path.decode(), traceparent, headers.get(b"tracestate", b"")) as span:
+                        code = _code(outcome := await self._answer(method, call))
+                        attributes = {"rpc.system": "grpc", "rpc.grpc.status_code": code.value}
+                        span.finish(attributes, failed=code in _SERVER_FAULTS)
+                    traceparent = span.traceparent
+                else:
+                    outcome = await self._answer(method, call)
+                if self._policy.logs_calls and method.needs_token:
+                    log.info("gRPC API called: %s %s", path.decode(), _code(outcome).name)
+            elif replies := self._open_stream(path, call):
+                return await self._stream(call, replies)
             else:
-                outcome = await self._answer(method, call)
-            if self._policy.logs_calls and method.needs_token:
-                log.info("gRPC API called: %s %s", path.decode(), _code(outcome).name)
-        elif replies := self._open_stream(path, call):
-            return await self._stream(call, replies)
-        else:
-            outcome = _unimplemented(path.decode(errors="replace"), headers)
-            self._reporter.count(mistake(outcome.reason or "ERR_NOT_FOUND"))
+                outcome = _unimplemented(path.decode(errors="replace"), headers)
+                self._reporter.count(mistake(outcome.reason or "ERR_NOT_FOUND"))
 
-        if headers.get(b"user-agent", b"").startswith(node_clients.USER_AGENT):
-            with contextlib.suppress(asyncio.CancelledError):  # a shutdown ends the wait, not the reply
-                await node_clients.wait_until_safe(call)
-        if not stream.task:  # the caller left, and the cancellation was swallowed
-            return None
-        start = _START + _ENCODINGS if b"grpc-encoding" in headers else _START
-        if traceparent:
-            start += encode_block(trace_context.reply_headers(traceparent))
-        if isinstance(outcome, CallFailed):
-            return await _fail(call, outcome, start)
-        if stream.finish_at_once(start, outcome, _OK):
-            return None
-        call.release()  # the reply may have to wait for a slow reader
-        await stream.send_headers(start)
-        await stream.send_data(outcome)
-        return await stream.finish(_OK)
+            if headers.get(b"user-agent", b"").startswith(node_clients.USER_AGENT):
+                with contextlib.suppress(asyncio.CancelledError):  # a shutdown ends the wait, not the reply
+                    await node_clients.wait_until_safe(call)
+            if not stream.task:  # the caller left, and the cancellation was swallowed
+                return None
+            start = _START + _ENCODINGS if b"grpc-encoding" in headers else _START
+            if traceparent:
+                start += encode_block(trace_context.reply_headers(traceparent))
+            if isinstance(outcome, CallFailed):
+                return await _fail(call, outcome, start)
+            if stream.finish_at_once(start, outcome, _OK):
+                return None
+            call.release()  # the reply may have to wait for a slow reader
+            await stream.send_headers(start)
+            await stream.send_data(outcome)
+            return await stream.finish(_OK)
+        except Exception:
+            log.exception("a gRPC reply failed unexpectedly")
+            self._reporter.count(Failed("ERR_INTERNAL", OutcomeUnknown.reason, "server"))
+            # A client takes this for the status INTERNAL, however much of the reply it has had.
+            return stream.reset(Error.INTERNAL)
 
     async def _answer(self, method: Method, call: Call) -> Outcome:
         sidecar, headers = self.sidecar, call.stream.headers
