@@ -6,6 +6,7 @@ import logging
 import time
 import weakref
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,7 +26,12 @@ from statecar.components.lint.dry_load import load_problem
 from statecar_operator.components.changes import Changes
 from statecar_operator.components.fields import field_problem, normalized
 from statecar_operator.components.last_good import LastGoodSpecs, ReportedPlace, ResolvedSpec, ServedSpec
-from statecar_operator.components.outside_writers import OutsideWriter, objection
+from statecar_operator.components.outside_writers import (
+    UNLISTED,
+    OutsideWriter,
+    needs_every_writer,
+    objection,
+)
 from statecar_operator.components.resolve import resolve, secret_store_named_by, secrets_named_by
 from statecar_operator.kube.cache import ObjectCache
 from statecar_operator.kube.client import ApiError, Kube, path
@@ -79,7 +85,9 @@ class Directory:
         self._views: defaultdict[str, dict[str, View]] = defaultdict(dict)
         self._secret_names: defaultdict[str, dict[str, frozenset[str]]] = defaultdict(dict)
         self._usable_resiliencies: dict[str, list[Manifest]] = {}
-        self._outside_writers: dict[str, list[OutsideWriter]] = {}
+        self.survey_writers: Callable[[str], Awaitable[None]] = lambda _namespace: asyncio.sleep(0)
+        """Returns once `set_outside_writers` has been told of the pods that are in the namespace now."""
+        self._outside_writers: dict[str, list[OutsideWriter] | None] = {}
         self._stale: set[Key] = set()
         self._resolving: dict[Key, asyncio.Task[None]] = {}
         self._retries: dict[Key, asyncio.TimerHandle] = {}
@@ -117,15 +125,17 @@ class Directory:
             )
         return views[app_id]
 
-    def set_outside_writers(self, writers: dict[str, list[OutsideWriter]]) -> None:
+    def set_outside_writers(self, writers: dict[str, list[OutsideWriter] | None]) -> None:
+        """By namespace, with None if its pods could not be listed."""
         before, self._outside_writers = self._outside_writers, writers
         for namespace in {*before, *writers}:
-            if before.get(namespace) != writers.get(namespace):
+            if before.get(namespace, []) != writers.get(namespace, []):
                 self._announce(namespace)
 
     def _objection(self, spec: ResolvedSpec, app_id: str) -> str:
         component = self.components.get((spec.namespace, spec.definition.name))
-        writers = self._outside_writers.get(spec.namespace, ())
+        if (writers := self._outside_writers.get(spec.namespace, [])) is None:
+            return UNLISTED
         return objection(
             writers, spec, app_id, is_for_statecar=bool(component and is_for_statecar(component))
         )
@@ -252,6 +262,10 @@ class Directory:
         secrets: dict[str, Manifest | None] = {}
         meant = normalized(component)
         definition, failure = await self._define(key, meant, secrets)
+        entry = self.entry(key)
+        if needs_every_writer(definition) and not (entry and needs_every_writer(entry.wanted.definition)):
+            async with self._fetches:  # first, as a small index or move could be done before the news came
+                await self.survey_writers(key[0])
         if not self._is_latest(key, component):
             return failure
         source: Manifest = {part: meant[part] for part in ("kind", "spec", "auth") if part in meant}

@@ -10,6 +10,8 @@ from statecar.components.plan import key_prefix_of
 from statecar.errors import Misconfigured
 from statecar_operator.components.last_good import ResolvedSpec
 
+UNLISTED = "the operator cannot list the pods that may write these keys: its log says why"
+
 
 class Kind(enum.StrEnum):
     """Each value follows the pod's name in a message."""

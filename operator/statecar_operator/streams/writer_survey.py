@@ -36,6 +36,10 @@ class WriterSurvey:
         """By namespace and uid. An earlier sidecar stays until its pod has gone, even if it disconnects."""
         self._listed_at: dict[str, float] = {}
         self._close: tuple[int, set[str]] = -1, set()
+        self._unlisted: set[str] = set()
+        """The namespaces whose list has failed since a move or an index came to need it."""
+        self._told = dict(self._writers), set(self._unlisted)
+        directory.survey_writers = self._look_at
 
     async def run(self) -> None:
         while True:
@@ -49,33 +53,44 @@ class WriterSurvey:
                 count,
                 {key[0] for key, entry in entries if needs_every_writer(entry.wanted.definition)},
             )
-        before = dict(self._writers)
         pauses = dict.fromkeys(self._scopes, WIDE_SECONDS) | dict.fromkeys(self._close[1], CLOSE_SECONDS)
         for scope, pause in pauses.items():
             if time.monotonic() - self._listed_at.get(scope, -math.inf) >= pause:
-                self._listed_at[scope] = time.monotonic()
                 await self._list(scope)
         for summary in self._summaries():
             for namespace, uid, pod, app_id in summary.earlier_sidecars:
                 self._writers[namespace, uid] = OutsideWriter(pod, app_id, Kind.EARLIER_SIDECAR)
-        if self._writers != before:
-            by_namespace = defaultdict(list)
-            for (namespace, _), writer in self._writers.items():
-                by_namespace[namespace].append(writer)
-            self._directory.set_outside_writers({name: sorted(each) for name, each in by_namespace.items()})
+        self._tell()
 
-    async def _list(self, scope: str) -> None:
+    async def _look_at(self, namespace: str) -> None:
+        if not await self._list(namespace):
+            self._unlisted.add(namespace)
+        self._tell()
+
+    def _tell(self) -> None:
+        if self._told == (self._writers, self._unlisted):
+            return
+        self._told = dict(self._writers), set(self._unlisted)
+        found = defaultdict(list)
+        for (namespace, _), writer in sorted(self._writers.items(), key=lambda each: each[1]):
+            found[namespace].append(writer)
+        self._directory.set_outside_writers({**found, **dict.fromkeys(self._unlisted)})
+
+    async def _list(self, scope: str) -> bool:
+        self._listed_at[scope] = time.monotonic()
         try:
             pods, _ = await self._kube.list(path("pods", scope), _ANY_SIDECAR, METADATA_LIST, _UNFINISHED)
         except ApiError as error:
             log.warning("cannot list the pods that have a sidecar: %s", error)
-            return
+            return False
         found = {key: writer for key, writer in self._writers.items() if scope not in ("", key[0])}
         for metadata in (pod["metadata"] for pod in pods):
             key = metadata["namespace"], metadata["uid"]
             if writer := _with_daprd(metadata) or self._writers.get(key):
                 found[key] = writer
         self._writers = found
+        self._unlisted = {namespace for namespace in self._unlisted if scope not in ("", namespace)}
+        return True
 
 
 def _with_daprd(metadata: Manifest) -> OutsideWriter | None:

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from statecar_operator.components.directory import Directory
+from statecar_operator.kube.client import ApiError
 from statecar_operator.names import BEHIND_DAPR_LABEL, INJECTED_LABEL
 from statecar_operator.streams import writer_survey
 from statecar_operator.streams.summary import SidecarSummary
@@ -74,3 +75,32 @@ async def test_an_earlier_sidecar_counts_until_its_pod_has_gone(monkeypatch):
     assert "earlier version" in await objection()
     pods.clear()
     assert await objection() == ""
+
+
+@pytest.mark.parametrize("need", ["indexes", "moveTo"])
+@pytest.mark.parametrize(
+    ("pods", "expected"), [([pod("orders", {})], "has only daprd"), (None, "cannot list the pods"), ([], "")]
+)
+async def test_an_edit_that_needs_every_writer_leaves_with_the_objection(monkeypatch, need, pods, expected):
+    async def list_pods(*_):
+        if pods is None:
+            raise ApiError(500, "GET /pods: 500 Internal Server Error")
+        return pods, 1
+
+    def objection():
+        return directory.view("shop", "orders").stores["statestore"].outside_writer
+
+    monkeypatch.setattr(writer_survey, "CLOSE_SECONDS", 0)
+    api, component = FakeApi(), redis_component()
+    directory = Directory(api)
+    survey = writer_survey.WriterSurvey(SimpleNamespace(list=list_pods), [""], directory, list)
+    api.put("secrets", password_secret("first"))
+    api.put("components", component)
+    await directory.resync("")
+    component["spec"]["metadata"] += [{"name": need, "value": "next"}]
+    api.put("components", component)
+    await directory.resync("")
+    assert (expected in objection(), bool(objection())) == (True, bool(expected))
+    pods = []
+    await survey.look()
+    assert objection() == ""
