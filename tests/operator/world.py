@@ -27,6 +27,7 @@ class Sidecar:
         self.holds = {"bad", *holds}
         self.snapshots = []
         self.stores = {}
+        self.move_targets = ()
 
     def apply(self, snapshot):
         self.snapshots.append(snapshot)
@@ -45,6 +46,7 @@ class Sidecar:
                 serving_generation=None if bad else store.wanted.generation,
                 serving_revision=None if bad else store.wanted.revision,
                 problem=Problem("Not a reason!", "two\nlines" * 1000) if bad else None,
+                move_targets=self.move_targets,
             )
             for name, store in self.stores.items()
             for bad in [store.wanted.problem or store.wanted.metadata["redishost"] in self.holds]

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import msgspec
@@ -46,6 +46,12 @@ class Sidecar:
     sent: View = field(default_factory=lambda: View({}, []))
     reports: dict[str, StoreReport] = field(default_factory=dict)
     lost: set[str] = field(default_factory=set)
+
+    def lose(self, names: Iterable[str]) -> None:
+        """Also forgets the stores that are back."""
+        stores = self.sent.stores
+        targets = (report.move_targets for name, report in self.reports.items() if name in stores)
+        self.lost = self.lost.union(names).difference(stores, *targets)
 
 
 class Streams:
@@ -199,7 +205,7 @@ class Streams:
                 configuration=None if configuration == sent_configuration else configuration,
             )
             sent_trust, sent_configuration = trust, configuration
-            sidecar.lost = sidecar.lost.union(update.removed).difference(view.stores)
+            sidecar.lose(update.removed)
             if update.changed or update.removed:
                 self.changes.announce()
             if update != wire.Update():
@@ -221,8 +227,7 @@ class Streams:
                         key, sidecar.caller.app_id, report.serving_revision, holding, report.fetched_place
                     )
             if len(sidecar.lost) < MAX_STRAY_REPORTS:
-                names = filter(OBJECT_NAME.fullmatch, reports.lost[:MAX_STRAY_REPORTS])
-                sidecar.lost = sidecar.lost.union(names).difference(sidecar.sent.stores)
+                sidecar.lose(filter(OBJECT_NAME.fullmatch, reports.lost[:MAX_STRAY_REPORTS]))
             if len(sidecar.reports) > len(sidecar.sent.stores) + MAX_STRAY_REPORTS:
                 raise wire.StreamError("too many reports on stores that the sidecar does not have")
             self.changes.announce()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Coroutine
 from typing import Any
 
@@ -39,7 +40,8 @@ class Registry:
         """Whether a Resiliency gives any store one."""
         self.move_targets: set[str] = set()
         """The Components that a `moveTo` names."""
-        self._past_targets: set[str] = set()
+        self._targets_of: defaultdict[str, set[str]] = defaultdict(set)
+        """For each store, those of its past moves too."""
         self._snapshot: Snapshot | None = None
         self._policies = Policies()
         self._actor_store: str | None = None
@@ -52,7 +54,9 @@ class Registry:
             self._load_policies(snapshot)
         self._snapshot = snapshot
         assignments = with_targets(snapshot)
-        self._past_targets |= self.move_targets & self.slots.keys()
+        mere_targets = {
+            target for name in self.slots.keys() & assignments for target in self._mere_targets(name)
+        }
         self.read_only.note_stores([*assignments, *snapshot.awaited])
         self.move_targets = {
             target_name(definition)
@@ -62,11 +66,11 @@ class Registry:
         for name in self.slots.keys() - assignments.keys():
             log.info("store %s: removed", quote(name))
             self.slots.pop(name).close()
-            if name in self._past_targets and not self.metrics.has_calls(name):
-                self.metrics.forget(name)  # deleting it is the last step of a move, and no loss
+            self._targets_of.pop(name, None)
+            if name in mere_targets:
+                self.metrics.forget(name)
             elif name not in snapshot.awaited:
                 self.metrics.note_removal(name)
-            self._past_targets.discard(name)
         for name, assignment in assignments.items():
             self.metrics.removed.pop(name, None)
             if name in self.slots:
@@ -123,7 +127,8 @@ class Registry:
         reports = {}
         for name, slot in sorted(self.slots.items()):
             if slot.tried.is_set():
-                reports[name] = report = slot.report()
+                report = msgspec.structs.replace(slot.report(), move_targets=self._mere_targets(name))
+                reports[name] = report
                 if name in claims and name != self._actor_store and not report.problem:
                     problem = Problem("DuplicateActorStore", _too_many_claims(claims))
                     reports[name] = msgspec.structs.replace(report, problem=problem)
@@ -148,6 +153,13 @@ class Registry:
             self.slots.popitem()[1].close()
         while self._tasks:
             await asyncio.wait(self._tasks)
+
+    def _mere_targets(self, name: str) -> tuple[str, ...]:
+        slot, targets = self.slots[name], self._targets_of[name]
+        targets.add(target_name(slot.wanted))
+        if slot.serving and (arrival := slot.serving.gate.arrival):
+            targets.add(arrival.component)  # for a sidecar that started after the move
+        return tuple(sorted(each for each in targets - {"", name} if not self.metrics.has_calls(each)))
 
     def _actor_claims(self) -> list[str]:
         claims = sorted(name for name, slot in self.slots.items() if slot.claims_actors)

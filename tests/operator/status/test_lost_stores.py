@@ -63,6 +63,20 @@ async def test_a_loss_outlives_the_replicas_and_ends_with_the_pod(world, orders,
     assert said(world) == []
 
 
+async def test_a_moves_target_that_is_deleted_afterwards_is_no_loss_to_any_replica(world, orders):
+    def has_heard():
+        return any(each.move_targets for it in world.streams.sidecars() for each in it.reports.values())
+
+    orders.move_targets = ("cache",)
+    await until(has_heard)
+    await delete(world, "cache")
+    await until(lambda: "cache" not in orders.stores)
+    assert said(world) == []
+    world.take_over(await world.new_directory())
+    await until(has_heard)
+    assert said(world) == []
+
+
 async def test_an_app_with_no_store_at_all_is_named(world):
     await delete(world, "statestore")
     await world.start("orders")

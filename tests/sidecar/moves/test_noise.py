@@ -2,7 +2,8 @@
 
 import logging
 
-from statecar.testing.harness import eventually
+from statecar.components.definitions.model import Assignment, Snapshot
+from statecar.testing.harness import STORE, eventually
 
 HELD = {"holdCutover": "true"}
 
@@ -32,3 +33,20 @@ async def test_the_targets_indexes_cause_no_warning(pod, redis, sqlite, caplog):
     assert not [
         each.message for each in caplog.records if each.levelno > logging.INFO and "index" in each.message
     ]
+
+
+async def test_deleting_the_target_is_no_loss_even_to_a_later_sidecar_unless_it_calls_it(pod, redis, sqlite):
+    one = await pod(redis, sqlite)
+    await one.reaches("Moved")
+    later, caller = await pod(sqlite), await pod(sqlite)
+    for each in (one, later, caller):
+        stores = [Assignment(each.define(name, sqlite)) for name in (STORE, "next")]
+        each.registry.apply(Snapshot(stores))
+        for slot in each.registry.slots.values():
+            await slot.tried.wait()
+        if each is caller:
+            await each.service.get("next", "key")
+        each.registry.apply(Snapshot(stores[:1]))
+        [report] = each.registry.reports()
+        expected = ((), ["next"]) if each is caller else (("next",), [])
+        assert (report.move_targets, list(each.registry.metrics.removed)) == expected

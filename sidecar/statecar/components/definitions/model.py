@@ -134,6 +134,11 @@ class StoreReport(msgspec.Struct, frozen=True, kw_only=True):
     read_only: str = ""
     """Why it refuses writes, if it does."""
     risks: tuple[Risk, ...] = ()
+    move_targets: tuple[str, ...] = ()
+    """The Components that described where it moves or has moved, and that the app does not call.
+
+    Deleting one is the last step of a move, and no loss.
+    """
 
 
 class Sink(Protocol):

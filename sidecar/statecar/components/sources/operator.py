@@ -156,7 +156,9 @@ class OperatorSource:
                     if (store := held.stores.get(report.name))
                     and report.serving_revision == store.wanted.revision
                 }
-                self._hold(msgspec.structs.replace(held, stores=held.stores | served))
+                targets = {name for report in reports for name in report.move_targets}
+                lost = [name for name in held.lost if name not in targets]
+                self._hold(msgspec.structs.replace(held, stores=held.stores | served, lost=lost))
 
     def _hold(self, held: _Cached) -> None:
         if held == self._held:
