@@ -151,6 +151,7 @@ class App(Server):
     def __init__(self, folder, api, operator, namespace, app_id, *, daprd_port=None):
         self.namespace, self.app_id = namespace, app_id
         annotations = {f"statecar.io/{name}-port": str(free_port()) for name in ("metrics", "grpc")}
+        self.grpc_port = annotations["statecar.io/grpc-port"]
         if daprd_port:
             annotations |= {"dapr.io/enabled": "true", "dapr.io/app-id": app_id}
         pod = app_pod(app_id, annotations)

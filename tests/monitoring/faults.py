@@ -8,15 +8,18 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import grpc
 import httpx
 
 from tests.monitoring import chart
 from tests.monitoring.cluster import App, app_pod
+from tests.support.grpc_api import DAPR, GrpcApi
+from tests.support.processes import wait_until
 from tests.support.redis_server import RedisServer
 from tests.support.sidecar import component
 
 OWN_REDIS = ("down", "full", "slow")
-SHOP_STORES = (*OWN_REDIS, "calm", "crowded", "edited", "lost", "moving", "target")
+SHOP_STORES = (*OWN_REDIS, "calm", "crowded", "edited", "lost", "moving", "target", "unused")
 
 
 @contextlib.contextmanager
@@ -55,6 +58,7 @@ class Fleet:
         self.apps = {app.app_id: stack.enter_context(app) for app in (self.orders, self.search, self.ledger)}
         for name in (*OWN_REDIS, "edited", "moving"):
             stack.enter_context(repeating(lambda name=name: save(self.orders, name)))
+        wait_until(lambda: save(self.orders, "lost").is_success, 120)
         stack.enter_context(repeating(lambda: save(self.ledger, "down")))
         stack.enter_context(repeating(self._harmless_trouble, pause=0))
 
@@ -71,6 +75,7 @@ class Fleet:
         save(self.orders, "calm", etag="1")
         save(self.orders, "calm", key="k" * 5000)
         http.post("/v1.0-alpha1/state/calm/query", json={"filter": {"EQ": {"unindexed": 1}}})
+        end_a_call_before_it_names_its_store(self.orders)
         # After the first time it waits for the lock: a slow call that succeeds.
         lock = {"resourceId": "report", "expiryInSeconds": 600, "waitInSeconds": 2}
         http.post("/v1.0-alpha1/lock/calm", json=lock | {"lockOwner": f"owner-{next(_owners)}"})
@@ -84,6 +89,13 @@ _owners = itertools.count()
 
 def save(app, store, **item):
     return app.http.post(f"/v1.0/state/{store}", json=[{"key": "order", "value": {"total": 1}} | item])
+
+
+def end_a_call_before_it_names_its_store(app):
+    ended = threading.Event()
+    with contextlib.closing(GrpcApi(app)) as api, contextlib.suppress(grpc.RpcError):
+        api.channel.stream_unary(DAPR + "GetState")(iter(ended.wait, True), timeout=0.2)
+    ended.set()
 
 
 @dataclass(frozen=True)
@@ -122,10 +134,21 @@ def redis_is_full(fleet):
     fleet.redis["full"].client.config_set("maxmemory", 0)
 
 
-@fires("StatecarNoSuchStore", {"namespace": "bank", "app_id": "ledger"}, orders("lost"))
-def apps_call_a_misspelt_store_and_a_deleted_one(fleet):
+@fires(
+    "StatecarNoSuchStore",
+    {"namespace": "bank", "app_id": "ledger"},
+    {"namespace": "shop", "app_id": "orders"},
+    orders("lost"),
+)
+def apps_call_a_misspelt_store_a_misspelt_lock_store_and_a_deleted_store(fleet):
     """The other fault of `lost` deletes it."""
-    with repeating(lambda: (save(fleet.ledger, "indxed"), save(fleet.orders, "lost"))):
+
+    def call():
+        save(fleet.ledger, "indxed")
+        fleet.orders.http.post("/v1.0-alpha1/unlock/clam", json={"resourceId": "r", "lockOwner": "o"})
+        save(fleet.orders, "lost")
+
+    with repeating(call):
         yield
 
 
@@ -172,7 +195,9 @@ def edits_lack_the_host(fleet):
 
 
 @fires("StatecarStoreLost", orders("lost"))
-def a_component_is_deleted(fleet):
+def components_are_deleted(fleet):
+    """The app has never called `unused`, as after a rename."""
+    fleet.api.remove("components", "unused")
     fleet.api.remove("components", "lost")
     yield
     fleet.apply("lost")

@@ -108,6 +108,7 @@ def test_each_sidecar_and_the_operator_is_scraped_once(prometheus):
 
 def test_nothing_is_pending_while_all_is_well(prometheus):
     wait_until(lambda: prometheus.now("rate(statecar_conflicts_total[5m]) > 0"), PATIENCE, "traffic")
+    wait_until(lambda: prometheus.now('statecar_errors_total{component="", fault="timeout"} > 1'), PATIENCE)
     wait_for_quiet(prometheus)
     rules = [rule for group in prometheus.ask("rules")["groups"] for rule in group["rules"]]
     assert {rule["name"]: rule["health"] for rule in rules} == dict.fromkeys(FAULTS, "ok")

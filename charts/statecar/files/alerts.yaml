@@ -16,11 +16,15 @@ groups:
 
       - alert: StatecarCallsFailing
         # Failures over failures and successes. A caller's own mistakes and conflicts count as neither.
+        # Calls that ended before they named a store, as in a rollout, have no successes to be weighed against.
+        # So they count only for a sidecar that has no store.
         expr: |
           sum by (namespace, app_id, component) (
             rate(statecar_errors_total{
-              job=~".*statecar-sidecars", fault=~"server|timeout", reason!~"OVERLOADED|DAPR_STATE_NOT_.*"
+              job=~".*statecar-sidecars", fault=~"server|timeout",
+              reason!~"OVERLOADED|DAPR_STATE_NOT_.*|NO_ACTOR_STORE"
             }[5m])
+            unless on (job, instance, component) max_over_time(statecar_stores{job=~".*statecar-sidecars"}[5m]) > 0
           )
           / sum by (namespace, app_id, component) (
             rate(statecar_errors_total{job=~".*statecar-sidecars", fault=~"server|timeout"}[5m])
@@ -39,7 +43,9 @@ groups:
         # A sidecar that never had the store does not name it: no label comes from a request.
         expr: |
           sum by (namespace, app_id, component) (
-            rate(statecar_errors_total{job=~".*statecar-sidecars", reason=~"DAPR_STATE_NOT_.*"}[5m])
+            rate(statecar_errors_total{
+              job=~".*statecar-sidecars", reason=~"DAPR_STATE_NOT_.*|NO_ACTOR_STORE|ERR_LOCK_STORE_NOT_FOUND"
+            }[5m])
           ) > 0
         for: 6m
         labels: {severity: critical}
@@ -98,8 +104,12 @@ groups:
           summary: "The latest edit of the Component {{ $labels.namespace }}/{{ $labels.component }} does not load."
 
       - alert: StatecarStoreLost
+        # An app gets every Component with no scopes, and does not miss one that it never called.
         expr: |
-          max by (namespace, app_id, component) (statecar_store_removed{job=~".*statecar-sidecars"}) == 1
+          max by (namespace, app_id, component) (
+            statecar_store_removed{job=~".*statecar-sidecars"} == 1
+            and on (job, instance, component) dapr_component_state_count{job=~".*statecar-sidecars"} > 0
+          )
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -5,6 +5,7 @@ frozen: none acknowledges a write on an older reading.
 """
 
 import asyncio
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from time import monotonic
@@ -16,6 +17,7 @@ from statecar.shared_call import SharedCall
 from statecar.state import key_checks
 from statecar.state.keyspace_record import Encryption, KeyspaceRecord, RecordKey
 from statecar.state.plan import Plan
+from statecar.telemetry.tally import Spending, Spent
 
 LEASE_SECONDS = 3.0
 
@@ -30,14 +32,16 @@ class Lease:
         self.followers: list[Callable[[RecordKey, KeyspaceRecord], None]] = []
         """Each gets a reading before it extends the lease, and may raise `StateError` to refuse writes."""
         self._component, self._plan = plan.name, plan
+        self._announcing_until = -math.inf
         self._read_records = SharedCall(self._follow_records)
 
     async def renew(self) -> None:
         """Returns once a reading of the record that is new enough allows writes."""
         asked = monotonic()
         # A reading that began after the question answers it, however slow the database is.
-        while await self._read_records() < asked and monotonic() > self.expires:
-            pass
+        with Spending(Spent.NEW_KEY) if asked < self._announcing_until else contextlib.nullcontext():
+            while await self._read_records() < asked and monotonic() > self.expires:
+                pass
 
     async def read_now(self) -> None:
         """Returns once it has followed a reading that began after this call."""
@@ -63,7 +67,9 @@ class Lease:
                 self.expires = began + LEASE_SECONDS
                 return began
             self.expires = -math.inf
-            await asyncio.sleep(0 if self._plan.capabilities.in_process else LEASE_SECONDS)
+            pause = 0 if self._plan.capabilities.in_process else LEASE_SECONDS
+            self._announcing_until = monotonic() + pause
+            await asyncio.sleep(pause)
 
     async def _follow(self, record: RecordKey, announced: Sequence[Encryption]) -> Encryption:
         """Also files this sidecar's key again, if a failover or an eviction has lost it."""

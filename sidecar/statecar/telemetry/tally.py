@@ -21,6 +21,7 @@ class Spent(enum.StrEnum):
     RETRY = "retry"
     CONTENTION = "contention"
     LOAD = "load"
+    NEW_KEY = "new_key"
     BODY = "body"
     FILTER = "filter"
 

@@ -5,6 +5,7 @@ import re
 import socket
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -101,6 +102,14 @@ def test_a_broken_component_is_the_servers_fault_and_an_unknown_name_is_no_label
     assert sidecar.http.get(f"/statecar/v1/{key}/watch").status_code == 400
     assert sidecar.http.get(f"/{key}").status_code == 404
     assert key not in sidecar.metrics()
+
+
+def test_a_grpc_call_that_fails_before_its_message_is_read_counts_under_its_store(sidecar, stack):
+    api = stack.enter_context(contextlib.closing(GrpcApi(sidecar)))
+    not_utf8 = SimpleNamespace(SerializeToString=lambda: b"\x0a\x06memory\x12\x01\xff")
+    malformed = ("ERR_MALFORMED_REQUEST", "common"), ("memory", "ERR_MALFORMED_REQUEST", "caller")
+    with counts(sidecar, *malformed), refused(BAD_INPUT):
+        api.call("GetState", not_utf8)
 
 
 def test_a_write_to_a_read_only_store_is_a_refusal(connect, sidecar):

@@ -189,6 +189,23 @@ def test_a_frozen_sidecar_does_not_blame_the_database(sidecar, redis):
     assert line["database_ms"] <= line["total_ms"] - 499
 
 
+def test_the_wait_after_a_database_has_lost_the_record_of_a_key_is_not_the_databases(
+    start_sidecar, start_redis
+):
+    redis = start_redis()
+    key, top = {"secretKeyRef": {"name": "KEY"}}, {"auth": {"secretStore": "env"}}
+    store = component("s", "state.redis", top=top, redisHost=redis.address, primaryEncryptionKey=key)
+    secrets = component("env", "secretstores.local.env")
+    sidecar = start_sidecar(secrets, store, flags=["--log-as-json"], env={"KEY": "00" * 16})
+
+    def save():
+        redis.client.flushall()
+        sidecar.http.post("/v1.0/state/s", json=[{"key": "k", "value": 1}]).raise_for_status()
+        return [line for line in logged(sidecar) if line.get("new_key_ms", 0) > line["database_ms"]]
+
+    wait_until(save)
+
+
 @on_both_servers
 def test_a_failing_call_shows_its_retries_and_the_next_call_starts_afresh(start_sidecar, start_redis):
     redis = start_redis()

@@ -68,8 +68,12 @@ class Call(Upload):
             self.reply_room.charge(size)
 
     def store_name(self, request: Message | None) -> str | None:
-        """With no `request`, as far as the start of a large message told."""
-        return self._named_store if request is None else self._store_of(request)
+        """With no `request`, as far as the start of the message tells."""
+        if request is not None:
+            return self._store_of(request)
+        if self._named_store == "" and (start := self.body[:_SMALL_CALL_BYTES]):
+            return self._store_at(start[PREFIX.size :], bool(start[0]))
+        return self._named_store
 
     def _on_more_than_expected(self) -> None:
         if not self.is_wanted:
