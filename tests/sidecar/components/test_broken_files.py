@@ -130,3 +130,13 @@ def test_a_lock_component_is_judged_apart_from_the_store_of_its_name(sidecar, sh
         edits.write((store() + locks + ON + BROKEN).replace("STORE", key))
         assert take("b") == 403
         edits.put("k", b"1")
+
+
+def test_a_restart_with_a_broken_file_judges_each_store_by_its_own_document(tmp_path):
+    text = store() + other("")
+    with Sidecar(tmp_path) as sidecar, edited(sidecar, "s", text, store(name="") + other(ON)) as edits:
+        sidecar.stop()
+        sidecar.start()
+        edits.put("k", b"1")
+        with refused(READ_ONLY):
+            edits.api.put("s-reports", "k", b"1")
