@@ -21,6 +21,7 @@ from statecar.state.store import Write
 
 _TRANSACTION_BYTES = 400_000
 """Under the smallest limit that a database puts on one request."""
+_MOST_TRIES = 5
 _NO_EXPIRY = {"ttlInSeconds": "-1"}  # and not the target's default
 
 Version = str | int | None
@@ -133,9 +134,16 @@ class Copier:
         yield writes[start:]
 
     async def _copy_each(self, names: Sequence[Name], versions: dict[Name, Version]) -> None:
-        async for batch in self._source.read(names):
-            await self._unfenced.write([(name, self._prepare(name, found)) for name, found in batch])
-            versions.update((name, version_of(found)) for name, found in batch)
+        """Only the keys that changed are tried again: among many that expire, one always would."""
+        for _ in range(_MOST_TRIES):
+            changed: list[Name] = []
+            async for batch in self._source.read(names):
+                writes = [(name, self._prepare(name, found)) for name, found in batch]
+                changed += await self._unfenced.write(writes)
+                versions.update((name, version_of(found)) for name, found in batch)
+            if not (names := changed):
+                return
+        raise Unavailable("a key of the target changed each time that it was copied")
 
     async def check_fence(self) -> None:
         found, etag = await self._key.read_with_etag()

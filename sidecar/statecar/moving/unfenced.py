@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Sequence
 from typing import Protocol
 
-from statecar.errors import BadRequest, Conflict, StateError, Unavailable
+from statecar.errors import BadRequest, Conflict, StateError
 from statecar.moving.fence import Fence
 from statecar.moving.sides import Side, cannot_move
 from statecar.state.move_journal import Name
@@ -33,15 +33,18 @@ class UnfencedWriter:
         self._target, self._store, self._holder = target, target.store, holder
         self._turn = asyncio.Lock()
 
-    async def write(self, writes: Sequence[tuple[Name, Write]]) -> None:
+    async def write(self, writes: Sequence[tuple[Name, Write]]) -> list[Name]:
+        """Returns the keys that were not written, as they expired or changed in the target meanwhile."""
+        changed: list[Name] = []
         async with self._turn:
             while writes:
                 names = [name for name, _ in writes[:_MOST_KEYS]]
                 found = await self._target.read_some(names, as_stored=True)
-                await self._write_batch(dict(writes[: len(found)]), found)
+                changed += await self._write_batch(dict(writes[: len(found)]), found)
                 writes = writes[len(found) :]
+        return changed
 
-    async def _write_batch(self, batch: dict[Name, Write], found: Sequence[Result]) -> None:
+    async def _write_batch(self, batch: dict[Name, Write], found: Sequence[Result]) -> list[Name]:
         holder, doubts = self._holder, self._holder.fence.doubts
         writes: dict[Name, Write] = {}
         creates: dict[Name, Write] = {}
@@ -55,7 +58,7 @@ class UnfencedWriter:
             elif write.value is not None:
                 writes[name] = creates[name] = write
         if not writes:
-            return
+            return []
         if creates:
             await holder.record_doubts(doubts_about((write.key for write in creates.values()), doubts))
         failures = await _failures({name: self._hold_place(name, write) for name, write in creates.items()})
@@ -63,11 +66,15 @@ class UnfencedWriter:
         failures |= await _failures(
             {name: self._send(name, write) for name, write in writes.items() if name not in failures}
         )
+        changed = [name for name, failure in failures.items() if isinstance(failure, Conflict)]
+        for name in changed:  # it leaves no placeholder of this batch
+            del failures[name]
         doubts = doubts_about((creates[name].key for name in failures if name in creates), doubts)
         self._store.hide_placeholders(doubts)
         await holder.record_doubts(doubts)
         if failures:
             raise next(iter(failures.values()))
+        return changed
 
     async def _placeholder_at(self, write: Write) -> str | None:
         """Even a delete must replace one, as the mover that made it may yet swap a value in."""
@@ -83,8 +90,6 @@ class UnfencedWriter:
     async def _send(self, name: Name, write: Write) -> str | None:
         try:
             return await self._store.run(lambda store: store.write(write), writes=True)
-        except Conflict:
-            raise Unavailable("a key of the target changed while it was copied") from None
         except BadRequest as error:
             raise cannot_move(name, error) from None
 

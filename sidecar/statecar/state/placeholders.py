@@ -25,7 +25,7 @@ Doubts = tuple[int, ...]
 
 _HASHES = 8192
 _PLACEHOLDER = MARK + b"placeholder\0"  # an app's own value that starts with the mark is stored wrapped
-_LIFETIME_SECONDS = 300
+_LEAST_SECONDS, _MOST_SECONDS = 5, 300
 _READS_AT_ONCE = 8
 
 
@@ -34,8 +34,8 @@ def doubts_about(stored_keys: Iterable[str], earlier: Iterable[int] = ()) -> Dou
 
 
 def placeholder_for(write: Write, *, can_expire: bool) -> Write:
-    """It does not outlive the value, which could otherwise be swapped in after it has expired."""
-    ttl = min(write.ttl or _LIFETIME_SECONDS, _LIFETIME_SECONDS) if can_expire else None
+    """It outlasts the swap, but hardly the value, which could otherwise be swapped in after it expired."""
+    ttl = min(max(write.ttl or _MOST_SECONDS, _LEAST_SECONDS), _MOST_SECONDS) if can_expire else None
     value = _PLACEHOLDER + os.urandom(8)  # some stores derive the ETag from it
     return replace(write, value=value, is_json=False, ttl=ttl, etag=None, create_only=True, guard_only=True)
 

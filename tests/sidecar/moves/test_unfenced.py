@@ -10,6 +10,8 @@ from statecar.moving.copier import Copier
 from statecar.service.keyspace.scope import Scope
 from statecar.service.query.aggregate import aggregate
 from statecar.state.reads import PLAIN_READ
+from statecar.stores.base import Write
+from statecar.stores.drivers.sqlite.driver import SqliteDriver
 from statecar.testing.harness import STORE, eventually
 from statecar.testing.keyspace import all_keys
 from statecar.testing.queries import query
@@ -205,3 +207,25 @@ async def test_a_move_that_nothing_interrupts_leaves_no_doubt(pod, redis, unfenc
     await one.reaches("Moved")
     assert await one.value("a") == VALUE
     assert one.driver is one.store._backend.driver
+
+
+async def test_a_key_that_expires_as_it_is_copied_is_tried_again_alone(
+    pod, redis, unfenced, app, monkeypatch
+):
+    save, swaps = SqliteDriver.save, []
+
+    async def expire_once(self, write, value):
+        if write.key in (f"{app}||a", f"{app}||b") and write.etag:
+            swaps.append(write.key[-1])
+            if write.key[-1] == "a" and swaps.count("a") == 1:
+                await self.delete(Write(write.key, None))
+        return await save(self, write, value)
+
+    monkeypatch.setattr(SqliteDriver, "save", expire_once)
+    one = await pod(redis)
+    await one.save("a", VALUE)
+    await one.save("b", VALUE)
+    await one.serve(redis, unfenced)
+    await one.reaches("Moved")
+    assert (await one.value("a"), sorted(swaps)) == (VALUE, ["a", "a", "b"])
+    assert not (await one.store.record.read()).doubts
