@@ -27,6 +27,7 @@ jobs:
           - {target: test-stores, python: "3.13"}
           - {target: test-sdks, python: "3.13"}
           - {target: test-packaging, python: "3.13"}
+          - {target: test-monitoring, python: "3.13"}
     steps:
       - uses: actions/checkout@v4
         with:

@@ -55,8 +55,8 @@ networkPolicy:
   prometheus: []
   # Who may follow definitions besides injected pods, such as the nodes of those that have hostNetwork.
   otherSidecars: []
-  # The ports behind the Service named kubernetes.
-  apiServerPorts: [443, 6443]
+  # Must have the port that `kubectl get endpointslice kubernetes -n default` shows.
+  apiServerPorts: [443, 6443, 8443, 16443]
   # App namespaces that already deny by default. In any other, a policy would cut off the app's own traffic.
   namespacesDenyingIngress: []
   namespacesDenyingEgress: []

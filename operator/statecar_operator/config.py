@@ -22,9 +22,14 @@ class SidecarDefaults(msgspec.Struct, frozen=True, kw_only=True, rename="camel")
 
     def image_for(self, asked: str | None) -> str:
         """`asked` is an image, or `full`."""
-        if asked == "full":
+        if asked and asked.lower() == "full":
             return self.full_image or self.image.removesuffix("-full") + "-full"
         return asked or self.image
+
+    @property
+    def is_full(self) -> bool:
+        """Whether every pod gets the full image, going by its name."""
+        return self.image == self.full_image or self.image.partition("@")[0].endswith("-full")
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):

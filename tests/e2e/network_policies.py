@@ -32,6 +32,7 @@ def required_calls(operator_pod, app_pod, service, api_server_port):
     return [
         (API_SERVER, operator, ADMISSION_PORT),
         (operator, API_SERVER, api_server_port),
+        (operator, DNS, 53, "UDP"),  # where KUBERNETES_SERVICE_HOST is a name
         (operator, operator, STREAM_PORT),
         (app, operator, STREAM_PORT),
         (app, DNS, 53, "UDP"),

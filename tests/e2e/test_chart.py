@@ -15,6 +15,7 @@ from tests.operator.golden_files import assert_matches
 from tests.operator.samples import TRUST, pod_with_both
 
 IMAGE = {"repository": "registry.example.com/statecar", "tag": 12345678}
+DIGEST = "sha256:" + "0" * 64
 POLICIES = {"enabled": True, "namespacesDenyingIngress": ["shop"], "namespacesDenyingEgress": ["shop"]}
 EVERYTHING = {
     "besideDapr": True,
@@ -65,6 +66,18 @@ def test_the_preview_assumes_the_charts_defaults():
 
 
 @pytest.mark.parametrize(
+    ("tag", "full_tag"),
+    [("2-full", "2-full"), (f"2@{DIGEST}", "2-full"), (f"2-full@{DIGEST}", f"2-full@{DIGEST}")],
+)
+def test_the_full_image_is_named_after_any_tag(tag, full_tag):
+    sidecar = config_in(
+        filter(None, yaml.safe_load_all(helm("template", image=IMAGE | {"tag": tag}).stdout))
+    ).sidecar
+    assert sidecar.image_for("full") == f"{IMAGE['repository']}:{full_tag}"
+    assert sidecar.is_full == (tag == full_tag)
+
+
+@pytest.mark.parametrize(
     ("values", "named"),
     [
         ({"replica": 2}, "replica"),
@@ -100,7 +113,10 @@ def test_the_network_policies_allow_what_statecar_needs_and_no_more(values):
     ]
     if "namespaces" in values:
         needless += [(app._replace(namespace="unserved"), operator, 9444), (stranger, operator, 9443)]
-    needed = required_calls(operator_pod, app_pod, named["Service"], 6443)
+    ports = {"hosted": 443, "kubeadm": 6443, "minikube": 8443, "microk8s": 16443}.values()
+    needed = [
+        call for port in ports for call in required_calls(operator_pod, app_pod, named["Service"], port)
+    ]
     assert [call for call in needed if not allows(policies, *call)] == []
     assert [call for call in needless if allows(policies, *call)] == []
 

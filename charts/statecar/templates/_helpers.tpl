@@ -25,6 +25,13 @@ app.kubernetes.io/name: statecar-operator
 {{ .Values.image.repository }}:{{ kindIs "string" .Values.image.tag | ternary .Values.image.tag (int64 .Values.image.tag) }}
 {{- end }}
 
+{{/* A digest after the tag is that of one image, so the other goes without it. */}}
+{{- define "statecar.fullImage" -}}
+{{- $image := include "statecar.image" . }}
+{{- $tagged := splitList "@" $image | first }}
+{{- hasSuffix "-full" $tagged | ternary $image (print $tagged "-full") }}
+{{- end }}
+
 {{- define "statecar.priorityClassName" -}}
 {{ .Values.priorityClassName | default (empty (.Values.priorityClass).create | ternary "" "statecar") }}
 {{- end }}
@@ -55,7 +62,7 @@ leafLifetime: {{ .Values.certificates.leafLifetime }}
 logLevel: {{ .Values.logLevel }}
 sidecar:
   image: {{ .Values.sidecar.image | default (include "statecar.image" .) | quote }}
-  fullImage: {{ .Values.sidecar.fullImage | default (print (include "statecar.image" . | trimSuffix "-full") "-full") | quote }}
+  fullImage: {{ .Values.sidecar.fullImage | default (include "statecar.fullImage" .) | quote }}
   {{- with .Values.sidecar.cpuLimitUnderQuota }}
   cpuLimitUnderQuota: {{ quote . }}
   {{- end }}

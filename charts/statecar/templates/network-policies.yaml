@@ -34,9 +34,11 @@ spec:
       from: {{ toJson $prometheus }}
   egress:
     - ports:
-        {{- range $policy.apiServerPorts | default (list 443 6443) }}
+        {{- range $policy.apiServerPorts | default (list 443 6443 8443 16443) }}
         - port: {{ int . }}
         {{- end }}
+    # Some platforms give pods the API server's name in place of its address.
+    - ports: [{port: 53, protocol: UDP}, {port: 53}]
     - ports: [{port: 9444}]
       to:
         - podSelector: {{ toJson $operator }}

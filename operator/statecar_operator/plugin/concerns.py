@@ -9,14 +9,12 @@ import msgspec
 from statecar.stores.risk import Risk
 from statecar.text import comma_list
 from statecar_operator.config import Config
-from statecar_operator.injection.annotations import OURS
 from statecar_operator.injection.containers import daprd_in, statecar_in
 from statecar_operator.injection.pod import injected_app_id, opted_in
-from statecar_operator.names import Key, Manifest, key_of
+from statecar_operator.names import IMAGE_ANNOTATION, Key, Manifest, key_of
 from statecar_operator.status.report import PodReport, ReplicaReport
 
 NO_SIDECAR, OLDER_SIDECAR = "NoSidecar", "OlderSidecar"
-_IMAGE_ANNOTATION = OURS + "sidecar-image"
 _MOST_NAMED = 5
 
 
@@ -77,10 +75,10 @@ def _older(
 
 def _how_to_upgrade(pod: Manifest, config: Config) -> str:
     restart = "recreate the pods, as with kubectl rollout restart"
-    asked = (pod["metadata"].get("annotations") or {}).get(_IMAGE_ANNOTATION, "").strip()
+    asked = (pod["metadata"].get("annotations") or {}).get(IMAGE_ANNOTATION, "").strip()
     image = config.sidecar.image_for(asked)
     if image == asked:
-        return f"update or remove the annotation {_IMAGE_ANNOTATION}, and {restart}"
+        return f"update or remove the annotation {IMAGE_ANNOTATION}, and {restart}"
     if image == (statecar_in(pod["spec"]) or {}).get("image"):
         return f"new pods get {image} too: see that it has the operator's version, and {restart}"
     return restart

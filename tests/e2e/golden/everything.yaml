@@ -355,6 +355,12 @@ spec:
   - ports:
     - port: 443
     - port: 6443
+    - port: 8443
+    - port: 16443
+  - ports:
+    - port: 53
+      protocol: UDP
+    - port: 53
   - ports:
     - port: 9444
     to:

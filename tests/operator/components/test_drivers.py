@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from statecar import extras
 from statecar.secret_stores.catalog import REMOTE_TYPES
@@ -14,7 +15,7 @@ from statecar_operator.admission.warnings import Warnings
 from statecar_operator.components.directory import Directory
 from statecar_operator.injection.containers import statecar_in
 from statecar_operator.injection.pod import inject
-from statecar_operator.names import CONFIG_VARIABLE
+from statecar_operator.names import CONFIG_VARIABLE, OPERATOR_SELECTOR
 from statecar_operator.replica import upgrade_hold
 from statecar_operator.status.condition import compute_status
 from statecar_operator.streams.summary import SidecarSummary
@@ -94,46 +95,64 @@ async def test_the_status_says_so_before_any_pod_runs(manifest, says):
     assert (status.reason, FIX in status.message) == ("Valid", says)
 
 
-def test_the_annotation_names_the_full_image_of_the_installed_version():
-    pod, _ = inject(annotated_pod({"statecar.io/sidecar-image": "full"}), CONFIG, TRUST)
+@pytest.mark.parametrize("written", ["full", "Full", " FULL\n"])
+def test_the_annotation_names_the_full_image_of_the_installed_version(written):
+    pod, _ = inject(annotated_pod({"statecar.io/sidecar-image": written}), CONFIG, TRUST)
     assert statecar_in(pod["spec"])["image"] == "registry.example.com/statecar:1-full"
 
 
-class Replicas:
-    def __init__(self, ready=True, **sidecar):
-        config = {"name": "statecar", "namespace": "home", "sidecar": {"image": "statecar:0", **sidecar}}
-        pod = {
-            "metadata": {},
-            "spec": {"containers": [{"env": [{"name": CONFIG_VARIABLE, "value": json.dumps(config)}]}]},
-            "status": {"conditions": [{"type": "Ready", "status": str(ready)}]},
-        }
-        self.pods, self.lists = [pod], 0
+FIRST_RELEASE = {"image": "statecar:0"}
+DEFAULT = {"image": "statecar:1", "fullImage": "statecar:1-full"}
+FULL = DEFAULT | {"image": "statecar:1-full"}
+
+
+class Pods:
+    """One unready replica with these defaults for sidecars, and one pod of an app."""
+
+    def __init__(self, sidecar, annotations=None, phase="Running"):
+        config = {"name": "statecar", "namespace": "home", "sidecar": sidecar}
+        container = {"env": [{"name": CONFIG_VARIABLE, "value": json.dumps(config)}]}
+        self.replicas = [{"metadata": {}, "spec": {"containers": [container]}, "status": {"phase": phase}}]
+        self.app, _ = inject(annotated_pod(annotations), CONFIG, TRUST)
+        self.app["metadata"]["name"] = "web-0"
+        self.lists = 0
 
     async def list(self, url, labels):
         self.lists += 1
-        return self.pods, 1
+        return self.replicas if labels == OPERATOR_SELECTOR else [self.app], 1
 
 
-async def test_an_upgrade_is_held_while_a_replica_of_the_first_release_serves(monkeypatch, caplog):
+@pytest.mark.parametrize(
+    ("pods", "named"),
+    [
+        (Pods(FIRST_RELEASE, {"statecar.io/sidecar-image": "full"}), "shop/it (state.aws.dynamodb): build"),
+        (Pods(FULL), "shop/it (state.aws.dynamodb) in the pod web-0: annotate"),
+        (Pods({"image": "all:1", "fullImage": "all:1"}), "in the pod web-0"),
+    ],
+)
+async def test_an_upgrade_that_takes_a_driver_away_is_held(pods, named, monkeypatch, caplog):
     monkeypatch.setattr(upgrade_hold, "POLL_SECONDS", 0.001)
-    replicas = Replicas()
-    holding = asyncio.create_task(upgrade_hold.hold_upgrade(replicas, CONFIG, await directory_of(DYNAMODB)))
-    await until(lambda: replicas.lists > 2 or holding.done())
+    holding = asyncio.create_task(upgrade_hold.hold_upgrade(pods, CONFIG, await directory_of(DYNAMODB)))
+    await until(lambda: pods.lists > 4 or holding.done())
     assert not holding.done()
-    assert caplog.text.count("shop/it (state.aws.dynamodb)") == 1
-    replicas.pods = []
+    assert caplog.text.count(named) == 1
+    pods.replicas = []
     await holding
 
 
 @pytest.mark.parametrize(
-    ("manifest", "replicas"),
+    ("manifest", "pods", "own_image"),
     [
-        (REDIS, Replicas()),
-        (DYNAMODB, Replicas(ready=False)),
-        (DYNAMODB, Replicas(fullImage="statecar:0-full")),
+        (REDIS, Pods(FIRST_RELEASE), "statecar:2"),
+        (DYNAMODB, Pods(FIRST_RELEASE, phase="Failed"), "statecar:2"),
+        (DYNAMODB, Pods(DEFAULT), "statecar:2"),
+        (DYNAMODB, Pods(FULL, {"statecar.io/sidecar-image": "full"}), "statecar:2"),
+        (DYNAMODB | {"scopes": ["another"]}, Pods(FULL), "statecar:2"),
+        (DYNAMODB, Pods(FULL), "statecar:2-full"),
     ],
 )
-async def test_nothing_else_keeps_a_replica_from_starting(manifest, replicas, caplog):
+async def test_nothing_else_keeps_a_replica_from_starting(manifest, pods, own_image, caplog):
+    config = replace(CONFIG, sidecar=replace(CONFIG.sidecar, image=own_image))
     async with asyncio.timeout(60):
-        await upgrade_hold.hold_upgrade(replicas, CONFIG, await directory_of(manifest))
+        await upgrade_hold.hold_upgrade(pods, config, await directory_of(manifest))
     assert "held" not in caplog.text
