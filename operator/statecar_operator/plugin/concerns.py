@@ -9,6 +9,7 @@ import msgspec
 from statecar.stores.risk import Risk
 from statecar.text import comma_list
 from statecar_operator.config import Config
+from statecar_operator.injection.annotations import OURS
 from statecar_operator.injection.containers import daprd_in, statecar_in
 from statecar_operator.injection.pod import injected_app_id, opted_in
 from statecar_operator.names import IMAGE_ANNOTATION, Key, Manifest, key_of
