@@ -7,7 +7,7 @@ import zipfile
 
 from statecar_operator.names import WEBHOOKS, is_ready
 from tests.e2e.apps import Shop, configuration, pod, redis_spec, sidecar_of
-from tests.e2e.cluster import FULL_IMAGE, HOME, RELEASE, ROOT, eventually, failures, helm, run
+from tests.e2e.cluster import FULL_IMAGE, HOME, RELEASE, ROOT, eventually, failures, helm, plugin, run
 
 CODE = "/release"
 UNPACK = """
@@ -84,6 +84,7 @@ def test_an_upgrade_refuses_no_pod_drops_no_driver_and_both_versions_of_the_side
             helm("upgrade")
             eventually(lambda: "release/wide (state.cassandra)" in newest_log(cluster), "the upgrade's hold")
             assert list(map(is_ready, cluster.replicas())) == [True, True, False]
+            assert "an upgrade waits" in json.dumps(plugin("check")[1])
             assert sidecar_of(json.loads(shop.dry_run(pod("meanwhile")).data))["image"] == FULL_IMAGE
             cluster.install(image=full)
         assert set(outcomes) == {True}

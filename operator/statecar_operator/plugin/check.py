@@ -20,6 +20,7 @@ from statecar_operator.names import (
     STREAM_PORT,
     WEBHOOKS,
     Manifest,
+    is_alive,
     is_ready,
 )
 from statecar_operator.plugin import status
@@ -134,6 +135,11 @@ class _Walk:
             yield "warning", message, look if ready < wanted else "set replicas=2, so that one can fail"
         else:
             yield "ok", message, ""
+        for pod in self._install.pods:
+            if ready >= wanted and not is_ready(pod) and is_alive(pod):
+                name = pod["metadata"]["name"]
+                fix = f"if that lasts, see kubectl logs -n {namespace} {name}"
+                yield "warning", f"an upgrade waits for {name} to be ready", fix
         for error in self._errors:
             yield "failed", error, f"run this as a user who may get pods/portforward in {namespace}"
         for name, report in self._reports.items():

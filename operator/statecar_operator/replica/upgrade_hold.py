@@ -22,6 +22,7 @@ from statecar_operator.names import (
     INJECTED_LABEL,
     OPERATOR_SELECTOR,
     Manifest,
+    is_alive,
 )
 
 log = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ async def _reason_to_hold(kube: Kube, config: Config, directory: Directory) -> s
         return ""
     replicas, _ = await kube.list(path("pods", config.namespace), OPERATOR_SELECTOR)
     # Ready or not: one that restarts must not let the upgrade through.
-    others = [defaults for replica in replicas if _is_alive(replica) for defaults in _defaults_of(replica)]
+    others = [defaults for replica in replicas if is_alive(replica) for defaults in _defaults_of(replica)]
     if not all(each.full_image for each in others):
         # The first release has every driver, and no annotation can keep them for one app.
         return _held([need for _, need in needs], _FULL)
@@ -81,11 +82,6 @@ def _held(needs: list[str], fix: str) -> str:
     more = f" and {len(needs) - MAX_NAMED} more" if len(needs) > MAX_NAMED else ""
     named = ", ".join(sorted(needs)[:MAX_NAMED]) + more
     return f"the upgrade is held, as this image has no driver for {named}: {fix}"
-
-
-def _is_alive(replica: Manifest) -> bool:
-    has_ended = replica.get("status", {}).get("phase") in ("Succeeded", "Failed")
-    return not has_ended and "deletionTimestamp" not in replica["metadata"]
 
 
 def _defaults_of(replica: Manifest) -> list[SidecarDefaults]:

@@ -1,5 +1,8 @@
+import asyncio
+
 import pytest
 
+from statecar_operator.admission import cpu_quota
 from statecar_operator.admission.cpu_quota import CpuQuota
 from statecar_operator.injection.containers import statecar_in
 from statecar_operator.injection.pod import inject
@@ -52,3 +55,12 @@ async def test_a_failed_lookup_admits_the_pod_as_it_is():
             raise ApiError(403, "Forbidden")
 
     assert await limit_given(Down()) is None
+
+
+async def test_a_silent_api_server_does_not_stop_admission(monkeypatch):
+    class Silent:
+        async def list(self, url):
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr(cpu_quota, "LOOKUP_SECONDS", 0.01)
+    assert await limit_given(Silent()) is None
