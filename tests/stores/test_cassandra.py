@@ -27,6 +27,7 @@ from statecar.stores.drivers.cassandra.table import Table, translate
 from statecar.stores.settings import parse_settings
 from statecar.testing.conformance import StoreConformance
 from statecar.testing.harness import Harness, eventually, open_client
+from tests.stores.move_checks import check_a_move_there_and_back
 from tests.stores.servers.cassandra import SUPERUSER, Cassandra
 from tests.stores.wire_checks import MutualTls, check_beside_daprd, refusal, with_metadata
 from tests.support.daprd import needs_daprd
@@ -233,3 +234,7 @@ async def test_a_socket_that_a_large_write_has_filled_is_waited_for_and_stays_op
         assert tables.call_count == 1
     finally:
         await driver.close()
+
+
+async def test_a_live_move_there_and_back(harness, tmp_path, monkeypatch):
+    await check_a_move_there_and_back(harness, tmp_path, monkeypatch)

@@ -27,6 +27,7 @@ from tests.stores.cloud import beside_dapr
 from tests.stores.cloud.checks import ContentionChecks, outcome, real_service, unique_name
 from tests.stores.cloud.entra import EntraChecks
 from tests.stores.cloud.fronts import Reply
+from tests.stores.move_checks import check_a_move_there_and_back
 from tests.stores.servers import cosmosdb
 
 TYPE = "state.azure.cosmosdb"
@@ -330,3 +331,7 @@ async def test_beside_dapr(emulated, tmp_path):
             await beside_dapr.assert_etags_guard_both_ways(dapr, client)
             await client.save("bytes", b'{"n":1.10}')
             assert dapr.value("store", "bytes") == b'{"n":1.10}'
+
+
+async def test_a_live_move_there_and_back(emulated, tmp_path, monkeypatch):
+    await check_a_move_there_and_back(emulated, tmp_path, monkeypatch)
