@@ -21,7 +21,7 @@ async def check_a_move_there_and_back(harness, folder, monkeypatch):
     try:
         await old.serve(source)
         for key, value in values.items():
-            await old.save(key, value, ttl=3600 if key == "expiring" else None)
+            await old.save(key, value, is_json=None, ttl=3600 if key == "expiring" else None)
         await old.serve(source, target)
         await asyncio.wait_for(network.has_held.wait(), 120)
         await old.registry.close()

@@ -14,7 +14,7 @@ from statecar.components.encryption_keys import wants_encrypted_writes
 from statecar.components.owner import Owner
 from statecar.components.plan import make_plan
 from statecar.components.read_only import asks_here_for_read_only
-from statecar.errors import Misconfigured, StateError, Unavailable
+from statecar.errors import CredentialsRefused, Misconfigured, StateError, Unavailable
 from statecar.moving import start
 from statecar.moving.abandoned import cancel_if_abandoned
 from statecar.moving.sides import Blocked
@@ -155,12 +155,12 @@ class Moves:
     async def after_any_move(self, definition: Definition, plan: Plan) -> Plan:
         """Asks the target too, as the source may be gone or have lost its record."""
 
-        async def is_at(target: Plan) -> bool | Unavailable:
+        async def is_at(target: Plan) -> bool | StateError:
             try:
                 async with _opened(target, self._owner) as store:
                     return await has_arrived(plan, store)
             except StateError as error:
-                return error if isinstance(error, Unavailable) else False
+                return error if isinstance(error, Unavailable | CredentialsRefused) else False
 
         async def stop_asking_if_under_way() -> None:
             with contextlib.suppress(StateError):
@@ -180,13 +180,13 @@ class Moves:
             asking.add_done_callback(lambda _: watching.cancel())
         if asking.cancelled() or not (answer := asking.result()):
             return plan
-        if isinstance(answer, Unavailable):
+        if isinstance(answer, StateError):
             await self._refuse_if_wiped(plan, answer)
             return plan
         self._left = plan
         return target
 
-    async def _refuse_if_wiped(self, source: Plan, outage: Unavailable) -> None:
+    async def _refuse_if_wiped(self, source: Plan, outage: StateError) -> None:
         """What it took would be lost once the target said that it has the data."""
         async with _opened(source, self._owner) as store:
             if not store.plan.capabilities.scan or await store.record.read() != KeyspaceRecord():
@@ -247,6 +247,7 @@ class Moves:
             self._settled = MoveStatus("Blocked", self._name, reason=str(error))
             self._log(self._settled)
         else:
+            store.spawn(_file_lineage(store))
             self._relocation = Relocation(store, target, self._name, uses_transactions=uses_transactions)
             self._running = self._owner.spawn(self._run(self._relocation, store.plan))
 
@@ -294,6 +295,12 @@ async def _opened(plan: Plan, owner: Owner) -> AsyncIterator[Store]:
         yield store
     finally:
         owner.spawn(store.close())
+
+
+async def _file_lineage(store: Store) -> None:
+    """With a record, a source that has no keys is not taken for one that was wiped after its move."""
+    with contextlib.suppress(StateError):  # the move tries again as it begins
+        await start.file_lineage(store)
 
 
 async def _cancel(store: Store, move: Move) -> None:

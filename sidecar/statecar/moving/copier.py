@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Awaitable, Collection, Iterator, Sequence
 
 import msgspec
 
@@ -17,7 +17,7 @@ from statecar.state.move_journal import Name
 from statecar.state.placeholders import Doubts
 from statecar.state.plan import MAX_TTL
 from statecar.state.reads import Result
-from statecar.state.store import Write
+from statecar.state.store import Store, Write
 
 _TRANSACTION_BYTES = 400_000
 """Under the smallest limit that a database puts on one request."""
@@ -73,8 +73,12 @@ class Copier:
             self.fence, writes=self.fence.writes + 1, keeps_etags=self.keeps_etags
         )
         swap = self._key.as_write(fence, self._etag, strong=True)
+
+        def send(store: Store) -> Awaitable[object]:
+            return store.transact_prepared([swap, *writes]) if writes else store.write(swap)
+
         try:
-            await self._store.run(lambda store: store.write_together([swap, *writes]), writes=True)
+            await self._store.run(send, writes=True)
         except Conflict:
             raise Unavailable("the target's fence has changed") from None
         self.fence = fence

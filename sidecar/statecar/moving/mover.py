@@ -22,6 +22,7 @@ from statecar.state.move_record import Checkpoint, Move, Phase, Stage
 from statecar.state.store import Store
 
 _FOLLOW_SECONDS = 0.25
+_LONGEST_FOLLOW_SECONDS = 2.0
 _RETRY_SECONDS = 1.0
 _NEXT: dict[Stage, Stage] = {
     "count": "prune",
@@ -39,7 +40,7 @@ class Mover:
         self._pace = Pace(source.plan.common.move_rate)
         self._tenure = Tenure(Side(source), Side(target), move)
         self._follower = Follower(self._tenure, self._pace)
-        self._followed_at = self._next_hold_at = 0.0
+        self._next_follow_at = self._next_hold_at = 0.0
         self._pause_after_hold = _RETRY_SECONDS
         self._seconds_per_key = 0.0
         self._blocked_by = ""
@@ -86,11 +87,13 @@ class Mover:
         return False
 
     async def _follow_if_due(self) -> None:
-        if monotonic() > self._followed_at + _FOLLOW_SECONDS:
+        """A slow catch-up leaves the pass as much time as it took, up to a limit, so neither starves."""
+        if (began := monotonic()) > self._next_follow_at:
             await self._follower.catch_up()
             self._describe()
             await self._tenure.save()
-            self._followed_at = monotonic()
+            took = min(monotonic() - began, _LONGEST_FOLLOW_SECONDS)
+            self._next_follow_at = monotonic() + max(took, _FOLLOW_SECONDS)
 
     async def _next_page(self) -> None:
         tenure, began = self._tenure, monotonic()

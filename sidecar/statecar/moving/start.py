@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from statecar.errors import Misconfigured, StateError
 from statecar.moving.fence import Fence, fence_key
 from statecar.moving.sides import Blocked, claims_of
-from statecar.state import survey
+from statecar.state import move_notices, survey
 from statecar.state.election import Deposed, Seat
 from statecar.state.key_changes import accept_keys
 from statecar.state.keys import ACTORS, PLAIN, Space
@@ -28,7 +28,7 @@ async def begin(source: Store, target: Store, name: str, *, snapshot: bool) -> N
     _check_plans(source.plan, target.plan, snapshot)
     if is_one_database := await _is_one_database(source, target):
         _check_within_one_database(source.plan, target.plan)
-    at_source = await (source.record.read() if snapshot else _with_lineage(source))
+    at_source = await (source.record.read() if snapshot else file_lineage(source))
     before = at_source.arrival
     move = Move(
         id=uuid.uuid4().hex[:12],
@@ -57,6 +57,8 @@ async def begin(source: Store, target: Store, name: str, *, snapshot: bool) -> N
     await accept_keys(target)
     arrival = (await target.record.update(reserve, strong=True)).arrival
     assert arrival
+    if not snapshot:
+        await move_notices.post(source)
     recorded = replace(move, arrival=arrival.id)
     await source.record.update(lambda record: replace(record, move=record.move or recorded))
 
@@ -161,7 +163,7 @@ def seat_key(source: Store) -> SharedKey[Seat]:
     return source.shared_key(source.plan.prefix, "mover", Seat())
 
 
-async def _with_lineage(source: Store) -> KeyspaceRecord:
+async def file_lineage(source: Store) -> KeyspaceRecord:
     """Sidecars must agree on it before one of them reserves the target."""
     mine = place_id(source.plan)
     return await source.record.update(

@@ -51,7 +51,7 @@ class UnfencedWriter:
         for (name, write), current in zip(batch.items(), found, strict=True):
             if isinstance(current, StateError):
                 raise cannot_move(name, current)
-            write.etag = current.etag if current else await self._placeholder_at(write)
+            write.etag = current.etag if current else await self._hidden_etag(write)
             write.guard_only = True
             if current or write.etag:
                 writes[name] = write
@@ -76,11 +76,12 @@ class UnfencedWriter:
             raise next(iter(failures.values()))
         return changed
 
-    async def _placeholder_at(self, write: Write) -> str | None:
-        """Even a delete must replace one, as the mover that made it may yet swap a value in."""
+    async def _hidden_etag(self, write: Write) -> str | None:
+        """Even a delete must replace a placeholder, or the value that a former mover has just swapped in."""
         if not self._holder.fence.doubts:
             return None
-        return await self._store.run(lambda store: store.hide_placeholders(()).placeholder_at(write))
+        found = await self._store.run(lambda store: store.hide_placeholders(()).in_doubt_at(write))
+        return found.etag if found else None
 
     async def _hold_place(self, name: Name, write: Write) -> None:
         placeholder = placeholder_for(write, can_expire=self._store.plan.capabilities.ttl)

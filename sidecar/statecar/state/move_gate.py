@@ -10,7 +10,8 @@ from typing import Any, Generic, Protocol, TypeVar
 from msgspec.structs import replace
 
 from statecar.errors import Conflict, Misconfigured, OutcomeUnknown, StateError, Unavailable
-from statecar.shared_call import SharedCall
+from statecar.shared_call import SharedCall, start_task
+from statecar.state import move_notices
 from statecar.state.keyspace_record import KeyspaceRecord, RecordKey
 from statecar.state.lease import LEASE_SECONDS, Lease
 from statecar.state.move_journal import Consent, Journal, Source, Use, erase
@@ -154,7 +155,7 @@ class Gate(Generic[S]):
             raise Shut("the data has arrived since the store replied")
 
     async def _look_for_a_move(self) -> None:
-        """Raises if no copy of the record can be read. Reads need neither a quorum nor the right to write."""
+        """Raises if it cannot rule one out. Reads need neither a quorum nor the right to write."""
         if (asked := monotonic()) >= self._next_renewal:
             try:
                 async with asyncio.timeout(LEASE_SECONDS):
@@ -162,11 +163,28 @@ class Gate(Generic[S]):
                 return
             except (StateError, TimeoutError):  # reads spend a small share of their time on asking
                 self._next_renewal = asked + 10 * (monotonic() - asked)
-        asked, record = monotonic(), await self._store.record.read_any_copy()
-        if record.move or record.arrival != self.arrival:
+        asked, record = monotonic(), await self._record_unless_never_moved()
+        if record and (record.move or record.arrival != self.arrival):
             await self._store.lease.read_now()
         else:
             self._unmoved_until = asked + LEASE_SECONDS
+
+    async def _record_unless_never_moved(self) -> KeyspaceRecord | None:
+        """Where no move has begun, the loss of the record's node must not stop reads of the others."""
+        reading = start_task(self._store.record.read_any_copy())
+        try:
+            await asyncio.wait([reading], timeout=_POLL_SECONDS)
+            is_out_of_reach = not reading.done() or isinstance(reading.exception(), Unavailable)
+            # Only the record says how ETags end and where placeholders lie, so it must have been seen.
+            if (
+                is_out_of_reach
+                and self._store.lease.seen
+                and await move_notices.no_move_has_begun(self._store)
+            ):
+                return None
+            return await reading
+        finally:
+            reading.cancel()
 
     def with_suffix(self, record: Record) -> Record:
         """Two databases may count to the same ETag, so one from before a move must not be taken for ours."""

@@ -81,12 +81,11 @@ class WithoutPlaceholders:
     async def transact(self, writes: Sequence[Write]) -> None:
         await self._over_placeholders(writes, self._driver.transact)
 
-    async def placeholder_at(self, write: Write) -> str | None:
-        """The ETag of one that lies at the write's key."""
+    async def in_doubt_at(self, write: Write) -> Record | None:
+        """What lies at the write's key, be it a placeholder or a value, if that key is in doubt."""
         if _hash(write.key) not in self.doubts:
             return None
-        found = await self._driver.get(write.key, Read(self._reads_strongly, write.metadata))
-        return found.etag if found and _is_placeholder(found) else None
+        return await self._driver.get(write.key, Read(self._reads_strongly, write.metadata))
 
     async def _over_placeholders(
         self, writes: Sequence[Write], send: Callable[[Sequence[Write]], Awaitable[T]]
@@ -106,8 +105,10 @@ class WithoutPlaceholders:
                 sent, was_unchanged = again, again == sent
 
     async def _over_any_placeholder(self, write: Write) -> Write:
-        etag = await self.placeholder_at(write) if write.create_only else None
-        return replace(write, etag=etag, create_only=False) if etag else write
+        found = await self.in_doubt_at(write) if write.create_only else None
+        return (
+            replace(write, etag=found.etag, create_only=False) if found and _is_placeholder(found) else write
+        )
 
     async def _real_keys(self, page: KeyPage, strong: bool) -> KeyPage:
         async def look_at(key: str) -> None:

@@ -377,12 +377,8 @@ class Store:
         """Returns the new ETag of a save."""
         return self._send((write,), atomic=False)
 
-    async def write_together(self, writes: Sequence[Write]) -> None:
-        """All or none of writes that are prepared, and each of another key."""
-        await self._send(writes, atomic=len(writes) > 1)
-
     async def transact_prepared(self, writes: Sequence[Write]) -> None:
-        """The same, in a transaction even if there is one write, which may then be a check."""
+        """All or none of these writes, each of another key. Even a lone one may be a check."""
         await self._send(writes, atomic=True)
 
     def shard_of(self, write: Write) -> Shard | None:

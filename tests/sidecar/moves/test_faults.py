@@ -16,6 +16,7 @@ from statecar.state.changes import Change
 from statecar.stores.drivers.sqlite.driver import SqliteDriver
 from statecar.testing.harness import STORE, eventually
 from tests.sidecar.moves.doubles import Freeze, take_transactions_from_sqlite
+from tests.support.redis_topologies import Cluster
 
 HELD = {"holdCutover": "true"}
 
@@ -188,6 +189,11 @@ async def test_a_sidecar_that_starts_after_the_move_does_not_need_the_source(pod
     assert await (await pod(sqlite, last_good=one.registry.slot("store").served)).value("a") == b"1"
 
 
+def wipe(sqlite):
+    with contextlib.closing(sqlite3.connect(sqlite["connectionString"], timeout=60)) as database, database:
+        database.execute("DELETE FROM state")
+
+
 async def test_a_wiped_source_is_not_served_while_the_target_is_down(pod, sqlite, other_redis):
     server, target = other_redis
     one = await pod(sqlite)
@@ -199,8 +205,7 @@ async def test_a_wiped_source_is_not_served_while_the_target_is_down(pod, sqlite
     await one.reaches("Moved")
 
     await asyncio.to_thread(server.stop)
-    with contextlib.closing(sqlite3.connect(sqlite["connectionString"], timeout=60)) as database, database:
-        database.execute("DELETE FROM state")
+    wipe(sqlite)
     late = await pod(sqlite, target)
     with pytest.raises(Unavailable, match="whether the data has moved"):
         await late.save("a", b"2")
@@ -323,3 +328,41 @@ async def test_reads_go_on_while_the_record_has_no_quorum(pod, redis, monkeypatc
     monkeypatch.setattr(one.driver, "get_shared", refuse)
     one.store.lease.expires = 0
     assert await one.value("a") == b"1"
+
+
+async def test_a_store_that_never_moved_is_read_while_the_records_shard_is_down(pod, tmp_path):
+    app = "shop"  # fixed, as it decides which shards have the notices
+    options = ("--cluster-node-timeout", 600_000, "--cluster-require-full-coverage", "no")
+    with Cluster(tmp_path, *options) as cluster:
+        one = await pod({"type": "state.redis"} | cluster.metadata, app=app)
+        down = cluster.owner(cluster.slot(f"{app}||||statecar-keyspace"))
+        key = next(
+            key for key in map(str, range(99)) if cluster.owner(cluster.slot(f"{app}||{key}")) is not down
+        )
+        await one.save(key, b"1")
+        down.kill()
+        one.store.lease.expires = 0
+        assert await one.value(key) == b"1"
+
+
+async def test_an_app_with_no_keys_restarts_while_the_target_is_down(pod, sqlite, other_redis):
+    async def has_a_record():
+        return (await one.store.record.read()).lineage
+
+    server, target = other_redis
+    await asyncio.to_thread(server.stop)
+    one = await pod(sqlite)
+    await one.serve(sqlite, target)
+    await eventually(has_a_record)
+    await (await pod(sqlite, target)).save("a", b"1")
+
+
+async def test_a_wiped_source_is_not_served_while_the_target_refuses_the_password(pod, sqlite, start_redis):
+    server = start_redis()
+    target = {"type": "state.redis", "redisHost": server.address}
+    one = await pod(sqlite, target)
+    await one.reaches("Moved")
+    server.client.config_set("requirepass", "rotated")
+    wipe(sqlite)
+    with pytest.raises(Unavailable, match="whether the data has moved"):
+        await (await pod(sqlite, target)).save("a", b"2")

@@ -5,7 +5,7 @@ from time import monotonic
 
 import pytest
 
-from statecar.moving import comparison, following, tenure
+from statecar.moving import comparison, following, mover, tenure
 from statecar.moving.copier import Copier
 from statecar.moving.cutover import Cutover
 from statecar.moving.pace import Pace
@@ -13,6 +13,7 @@ from statecar.moving.sides import Side
 from statecar.moving.tenure import Tenure
 from statecar.state.changes import Change
 from statecar.state.keys import PLAIN
+from statecar.state.move_record import Move, MoveStatus
 from statecar.testing.harness import STORE, eventually
 from tests.sidecar.moves.test_faults import HELD, Freeze
 
@@ -108,3 +109,21 @@ async def test_a_successor_needs_neither_a_hold_nor_a_lease_to_find_the_former_m
         return gate.move and sorted(each.absent for each in gate.move.writers.values()) == [False, True]
 
     await eventually(one_is_absent)
+
+
+async def test_slow_journals_leave_the_copy_as_much_time_as_they_take(pod, redis, sqlite, monkeypatch):
+    now, catch_ups = [1000.0], []
+
+    async def take_a_second():
+        catch_ups.append(now[0])
+        now[0] += 1
+
+    source, target = await pod(redis), await pod(sqlite)
+    one = mover.Mover(source.store, target.store, Move("move", "", "", MoveStatus("Copying", "next")))
+    monkeypatch.setattr(mover, "monotonic", lambda: now[0])
+    monkeypatch.setattr(one._follower, "catch_up", take_a_second)
+    monkeypatch.setattr(one._tenure, "save", lambda: asyncio.sleep(0))
+    for _ in range(12):  # batches of the copy
+        await one._follow_if_due()
+        now[0] += 0.3
+    assert len(catch_ups) == 3

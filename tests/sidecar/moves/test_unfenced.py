@@ -7,8 +7,10 @@ import pytest
 
 from statecar.errors import Conflict, OutcomeUnknown
 from statecar.moving.copier import Copier
+from statecar.moving.sides import Side
 from statecar.service.keyspace.scope import Scope
 from statecar.service.query.aggregate import aggregate
+from statecar.state.keys import PLAIN
 from statecar.state.reads import PLAIN_READ
 from statecar.stores.base import Write
 from statecar.stores.drivers.sqlite.driver import SqliteDriver
@@ -229,3 +231,29 @@ async def test_a_key_that_expires_as_it_is_copied_is_tried_again_alone(
     await one.reaches("Moved")
     assert (await one.value("a"), sorted(swaps)) == (VALUE, ["a", "a", "b"])
     assert not (await one.store.record.read()).doubts
+
+
+async def test_a_value_that_lands_between_the_movers_two_reads_is_deleted(
+    pod, redis, unfenced, network, interrupted, monkeypatch
+):
+    read_some, landed = Side.read_some, []
+
+    async def land_after(side, names, **options):
+        found = await read_some(side, names, **options)
+        if side.store.gate.arrival and ("a", "") in names and not landed:
+            landed.append(await network.deliver(side))
+        return found
+
+    network.holds_the_create = False
+    await interrupted()
+    new = await pod(redis)
+    await new.delete("a")
+    monkeypatch.setattr(Side, "read_some", land_after)
+    target = await (await pod(unfenced)).store.without_gate()
+    await target.lease.read_now()
+    copier = Copier(Side(new.store), Side(target), [PLAIN])
+    await copier.read_fence()
+    await copier.take_fence("move", "successor")
+    await copier.copy([("a", "")])
+    assert (landed, await target.get("a")) == ([True], None)
+    await target.close()
