@@ -23,6 +23,7 @@ from statecar.stores.drivers.cosmosdb import selecting
 from statecar.testing.conformance import StoreConformance
 from statecar.testing.harness import STORE, Harness, open_client
 from statecar.testing.queries import NEWEST_OF_ONE_CUSTOMER, query, save_orders
+from tests.sidecar.moves.conftest import Pod
 from tests.stores.cloud import beside_dapr
 from tests.stores.cloud.checks import ContentionChecks, outcome, real_service, unique_name
 from tests.stores.cloud.entra import EntraChecks
@@ -335,3 +336,14 @@ async def test_beside_dapr(emulated, tmp_path):
 
 async def test_a_live_move_there_and_back(emulated, tmp_path, monkeypatch):
     await check_a_move_there_and_back(emulated, tmp_path, monkeypatch)
+
+
+async def test_a_partition_key_that_the_source_ignores_blocks_a_move(emulated, tmp_path):
+    source = {"type": "state.sqlite", "connectionString": str(tmp_path / "source.db")}
+    one = await Pod("app").serve(source, {"type": TYPE} | emulated.metadata, holdCutover="true")
+    try:
+        await one.reaches("Ready")
+        await one.service.write(STORE, [Change("a", b"1", metadata=ONE_PARTITION)])
+        await one.reaches("Blocked", mentioning="partitionKey")
+    finally:
+        await one.registry.close()

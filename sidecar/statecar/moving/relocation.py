@@ -3,22 +3,23 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from statecar.errors import Misconfigured, StateError
-from statecar.moving import start
+from statecar.moving import shards, start
 from statecar.moving.sides import Blocked
 from statecar.moving.target import has_arrived
 from statecar.state.election import Deposed, Election
 from statecar.state.index_settings import KEY_ORDER
 from statecar.state.indexer import Indexer
 from statecar.state.keyspace_record import KeyspaceRecord
-from statecar.state.move_journal import Consent
+from statecar.state.move_journal import Consent, Name
 from statecar.state.move_record import Arrival, Move, MoveStatus, encoding_id
 from statecar.state.plan import Plan
-from statecar.state.store import Store
+from statecar.state.store import Store, Write
 from statecar.text import quote
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ class Relocation:
         self._problem: StateError | None = None
         self._agreed = ""
         """The move whose target this sidecar has just reached."""
-        self._awaited = ""
+        self._awaited = self._misfit = ""
         self._is_indexing = self._has_arrived = False
         self._leading: asyncio.Task[None] | None = None
         self._snapshot: Move | None = None
@@ -111,6 +112,8 @@ class Relocation:
     async def _take_part(self, source: Store, arrive: Callable[[Store], None]) -> None:
         opened = await Store.open(self._plan, source.budget)
         target, self._is_indexing = await opened.without_gate(), False
+        if target.shard_of(Write(target.plan.prefix, None)):
+            self._source.gate.note_written = partial(self._check_shards, target)
         try:
             while True:
                 try:
@@ -268,6 +271,9 @@ class Relocation:
                 "not cover: give the actors a Component of their own"
             )
 
+    def _check_shards(self, target: Store, written: Sequence[Name]) -> None:
+        self._misfit = self._misfit or shards.objection(self._source, target, written)
+
     def _is_named(self, move: Move) -> bool:
         return (move.status.target, move.snapshot) == (self._name, self._is_snapshot)
 
@@ -278,7 +284,7 @@ class Relocation:
 
     def _consent(self, move: Move) -> Consent:
         if self._agreed == move.id:
-            objection = self._source.outside_writer or self._lacking()
+            objection = self._source.outside_writer or self._lacking() or self._misfit
             return Consent(objection, self._source.plan.common.hold_cutover, self._awaited)
         app, problem = quote(self._source.plan.app_id), self._problem
         said = f"a sidecar of the app {app} cannot use the target: {problem or 'it is connecting'}"

@@ -14,7 +14,7 @@ from statecar.shared_call import SharedCall, start_task
 from statecar.state import move_notices
 from statecar.state.keyspace_record import KeyspaceRecord, RecordKey
 from statecar.state.lease import LEASE_SECONDS, Lease
-from statecar.state.move_journal import Consent, Journal, Source, Use, erase
+from statecar.state.move_journal import Consent, Journal, Name, Source, Use, erase
 from statecar.state.move_record import Arrival, Move, place_id
 from statecar.stores.base import Record, Write
 from statecar.telemetry.tally import Spending, Spent
@@ -73,6 +73,8 @@ class Gate(Generic[S]):
         self.largest_transaction = 0
         self.wrote_strongly = self.wrote_expiry = False
         """What the app has asked for during the move."""
+        self.note_written: Callable[[Sequence[Name]], None] | None = None
+        """Gets the keys of each write or transaction that succeeds during the move."""
         self._store = store
         self._journal: Journal | None = None
         self._keeping: asyncio.Task[None] | None = None
@@ -221,6 +223,8 @@ class Gate(Generic[S]):
             except asyncio.CancelledError as cancelled:
                 raise cancelled from Unsent
             etag = await deliver(writes)
+            if self.note_written:
+                self.note_written(journal.names_of(writes))
             await self.confirm_write(writes, arrival, journal)
             return etag
 

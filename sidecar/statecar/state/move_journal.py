@@ -120,7 +120,7 @@ class Journal:
     @contextlib.contextmanager
     def writing(self, writes: Sequence[Write]) -> Iterator[list[Use]]:
         """Keeps the keys in the head. Pass what it yields to `wait_until_listed`."""
-        uses = [self._uses.setdefault(name, Use()) for name in filter(None, map(self._name, writes))]
+        uses = [self._uses.setdefault(name, Use()) for name in self.names_of(writes)]
         for use in uses:
             use.writes, use.is_paged = use.writes + 1, False
         self.writes += 1
@@ -140,6 +140,9 @@ class Journal:
             is_long = min(self._finished, len(self._uses)) > _SHORT_HEAD and not self.hold
             if is_long or (not self.writes and (self.hold or self.closing)):
                 self.has_work.set()
+
+    def names_of(self, writes: Sequence[Write]) -> list[Name]:
+        return list(filter(None, map(self._name, writes)))
 
     async def wait_until_listed(self, uses: Sequence[Use]) -> None:
         while not all(use.is_listed for use in uses):

@@ -28,6 +28,11 @@ from tests.sidecar.moving import VALUES
 
 ACTORS = {"actorStateStore": "true"}
 HELD = {"holdCutover": "true"}
+NOTICES = {f"move-notice-{number}" for number in range(8)}
+
+
+def names_in(redis, app):
+    return {key.decode().split("||")[-1].removeprefix("statecar-") for key in redis.client.keys(f"{app}||*")}
 
 
 async def is_true(condition):
@@ -116,11 +121,7 @@ async def test_the_source_keeps_its_data_and_stops_a_sidecar_that_knows_no_targe
             await call
     assert stale.report.problem.reason == "DataMoved"
     assert shared_redis.client.hget(f"{app}||a", "data") == b"1"
-    left = {
-        f"{app}||a".encode(),
-        *(f"{app}||||statecar-{name}".encode() for name in ("keyspace", "move-fence")),
-    }
-    await is_true(lambda: set(shared_redis.client.keys(f"{app}||*")) == left)
+    await is_true(lambda: names_in(shared_redis, app) == {"a", "keyspace", "move-fence", *NOTICES})
 
     await one.serve(redis)  # too late to cancel
     assert one.report.problem.reason == "DataMoved"
@@ -136,7 +137,8 @@ async def test_a_held_move_can_be_cancelled_and_made_again(pod, redis, sqlite, s
         await one.service.write("next", [Change("a", b"9")])
 
     await one.serve(redis)
-    await is_true(lambda: len(shared_redis.client.keys(f"{app}||*")) == 3 and not one.store.gate.is_active)
+    await is_true(lambda: names_in(shared_redis, app) == {"a", "b", "keyspace", *NOTICES})
+    await is_true(lambda: not one.store.gate.is_active)
     assert await one.store.record.read() == KeyspaceRecord(lineage=one.store.gate.lineage)
     await one.delete("a")
 

@@ -257,3 +257,13 @@ async def test_a_value_that_lands_between_the_movers_two_reads_is_deleted(
     await copier.copy([("a", "")])
     assert (landed, await target.get("a")) == ([True], None)
     await target.close()
+
+
+@pytest.mark.parametrize("unfenced", ["cluster"], indirect=True)
+async def test_transactions_across_the_targets_shards_block_the_move(pod, redis, unfenced):
+    one = await pod(redis, unfenced, holdCutover="true")
+    await one.reaches("Ready")
+    await one.transact(one.change("{cart}a", VALUE), one.change("{cart}b", VALUE))
+    assert not one.store.gate.consent(one.store.gate.move).objection
+    await one.transact(one.change("a", VALUE), one.change("b", VALUE))
+    await one.reaches("Blocked", mentioning='"a" and "b"')
