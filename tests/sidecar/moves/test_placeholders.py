@@ -30,7 +30,7 @@ CALLS = [
     *[("POST", STATE, [{"key": "created", "value": {"n": 1}, **FIRST}], {})] * 2,
     ("PATCH", f"{STATE}/patched", {"n": 2}, MERGE),
     *[("POST", f"{OWN}/increment", {"key": "counter"}, {"Idempotency-Key": "once"})] * 2,
-    transaction("check", key="idle", exists=False),
+    transaction("check", key="checked", exists=False),
     transaction("delete", key="deleted", **FIRST),
     transaction("upsert", key="upserted", value={"n": 3}, **FIRST),
     ("POST", f"{OWN}/renew", LOCK, {}),
@@ -63,7 +63,7 @@ def test_no_call_or_command_shows_a_placeholder(start_sidecar, start_redis, tmp_
     expected = answers(start_sidecar(*manifests, app_id=moving.other))
 
     used = {name.decode().split("||", 1)[1] for name in redis.client.scan_iter(f"{moving.other}||*")}
-    for key in (used | {"idle", "idle-too", "deleted"}) - {RECORD}:
+    for key in (used | {"idle", "idle-too", "checked", "deleted"}) - {RECORD}:
         redis.client.hset(f"{moving.app}||{key}", mapping={"data": PLACEHOLDER, "version": 1234567})
     moving.plant({RECORD: json.dumps({"doubts": list(range(placeholders._HASHES))})})
     assert answers(start_sidecar(*manifests, app_id=moving.app)) == expected

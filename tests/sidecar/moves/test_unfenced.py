@@ -10,12 +10,14 @@ from statecar.moving.copier import Copier
 from statecar.moving.sides import Side
 from statecar.service.keyspace.scope import Scope
 from statecar.service.query.aggregate import aggregate
+from statecar.state.changes import Change
 from statecar.state.keys import PLAIN
 from statecar.state.reads import PLAIN_READ
 from statecar.stores.base import Write
 from statecar.stores.drivers.sqlite.driver import SqliteDriver
 from statecar.testing.harness import STORE, eventually
 from statecar.testing.keyspace import all_keys
+from statecar.testing.locks import Holder
 from statecar.testing.queries import query
 from statecar.transfer.endpoint import connected
 from tests.sidecar.moves.doubles import take_transactions_from_sqlite
@@ -260,10 +262,16 @@ async def test_a_value_that_lands_between_the_movers_two_reads_is_deleted(
 
 
 @pytest.mark.parametrize("unfenced", ["cluster"], indirect=True)
-async def test_transactions_across_the_targets_shards_block_the_move(pod, redis, unfenced):
+@pytest.mark.parametrize("other", ['the key "b"', 'the lock "r"'])
+async def test_a_write_across_the_targets_shards_blocks_the_move(pod, redis, unfenced, other):
     one = await pod(redis, unfenced, holdCutover="true")
     await one.reaches("Ready")
     await one.transact(one.change("{cart}a", VALUE), one.change("{cart}b", VALUE))
+    await one.service.write(STORE, [Change("a", VALUE, metadata={"idempotencyKey": "once"})])
+    await (holder := Holder(one, "ann")).take()
     assert not one.store.gate.consent(one.store.gate.move).objection
-    await one.transact(one.change("a", VALUE), one.change("b", VALUE))
-    await one.reaches("Blocked", mentioning='"a" and "b"')
+    if "lock" in other:
+        await holder.save("a", VALUE)
+    else:
+        await one.transact(one.change("a", VALUE), one.change("b", VALUE))
+    await one.reaches("Blocked", mentioning=f'the key "a" and {other}')
