@@ -1,3 +1,3 @@
 """Statecar's sidecar: a state API on localhost."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -5,7 +5,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 rules:
 - apiGroups:
@@ -33,7 +33,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 rules:
 - apiGroups:
@@ -90,7 +90,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -108,7 +108,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -127,7 +127,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: statecar-operator
 spec:
@@ -146,7 +146,7 @@ spec:
         app.kubernetes.io/managed-by: Helm
         app.kubernetes.io/name: statecar-operator
         app.kubernetes.io/part-of: statecar
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: statecar
       enableServiceLinks: false
@@ -244,7 +244,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 webhooks:
 - name: inject.statecar.io
@@ -293,7 +293,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 spec:
   maxUnavailable: 1
@@ -310,7 +310,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 rules:
 - apiGroups:
@@ -352,7 +352,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -371,7 +371,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
   annotations:
     helm.sh/resource-policy: keep
@@ -385,7 +385,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 spec:
   selector:
@@ -406,7 +406,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -416,7 +416,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 webhooks:
 - name: components.statecar.io

@@ -6,7 +6,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 spec:
   secretName: statecar-issued-tls
@@ -31,7 +31,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 rules:
 - apiGroups:
@@ -59,7 +59,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 rules:
 - apiGroups:
@@ -110,7 +110,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -129,7 +129,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/name: statecar-operator
 spec:
@@ -148,7 +148,7 @@ spec:
         app.kubernetes.io/managed-by: Helm
         app.kubernetes.io/name: statecar-operator
         app.kubernetes.io/part-of: statecar
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
         team: platform
       annotations:
         example.com/owner: platform
@@ -257,7 +257,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 webhooks:
 - name: inject.statecar.io
@@ -313,7 +313,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 spec:
   podSelector:
@@ -376,7 +376,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 spec:
   podSelector:
@@ -402,7 +402,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 spec:
   podSelector:
@@ -440,7 +440,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 spec:
   maxUnavailable: 1
@@ -458,7 +458,7 @@ metadata:
     app.kubernetes.io/instance: statecar
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/part-of: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     release: prometheus
 spec:
   selector:
@@ -477,7 +477,7 @@ metadata:
     app.kubernetes.io/instance: statecar
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/part-of: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     release: prometheus
 spec:
   namespaceSelector:
@@ -519,7 +519,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 rules:
 - apiGroups:
@@ -554,7 +554,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -573,7 +573,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -592,7 +592,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -611,7 +611,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
   annotations:
     helm.sh/resource-policy: keep
@@ -625,7 +625,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 spec:
   selector:
@@ -646,7 +646,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -656,7 +656,7 @@ metadata:
   labels:
     app.kubernetes.io/part-of: statecar
     app.kubernetes.io/instance: statecar
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     app.kubernetes.io/managed-by: Helm
 webhooks:
 - name: components.statecar.io
