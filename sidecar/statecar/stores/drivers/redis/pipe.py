@@ -23,8 +23,6 @@ _BYTES_TO_TRACK_A_CALL = 256
 _WORTH_A_COPY_BYTES = 8192
 _FEED_BYTES = 16 * 1024
 """After each reply, hiredis moves all that it has been fed to the start of its buffer."""
-_CALLS_IN_A_WRITE = 16
-"""Redis then works on these while the sidecar reads the next requests."""
 _WATCHDOG_TICKS = 4
 _NOT_YET = object()
 NOT_REDIS = "gave an answer that is not Redis's"
@@ -96,8 +94,6 @@ class Pipe(asyncio.Protocol):
         future = self._loop.create_future()
         self._waiting.append((future, replies, values, writes))
         self.values_in_flight += values
-        if len(self._unsent) == _CALLS_IN_A_WRITE:
-            self._flush()
         return future
 
     def retire(self) -> None:
