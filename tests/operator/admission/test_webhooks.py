@@ -6,6 +6,7 @@ import msgspec
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
+from statecar import extras
 from statecar_operator.admission.cpu_quota import CpuQuota
 from statecar_operator.admission.warnings import Warnings
 from statecar_operator.admission.webhooks import Admission
@@ -106,7 +107,8 @@ def of_type(store_type, **top_level):
         ("resiliencies", {"spec": {"policies": {"timeouts": {"short": "soon"}}}}, 'timeouts "short"'),
     ],
 )
-async def test_what_will_not_work_gets_a_warning(resource, manifest, warning):
+async def test_what_will_not_work_gets_a_warning(resource, manifest, warning, monkeypatch):
+    monkeypatch.delitem(extras.MODULES, "vault")  # the image has its client, and `make test` does not
     answer = await review(resource, manifest)
     assert answer["allowed"]
     assert [warning in given for given in answer["warnings"]] == ([True] if warning else [])
