@@ -18,9 +18,7 @@ from statecar.errors import CredentialsRefused, Misconfigured, StateError, Unava
 from statecar.moving import start
 from statecar.moving.abandoned import cancel_if_abandoned
 from statecar.moving.sides import Blocked
-from statecar.moving.target import has_arrived, target_plan
-from statecar.state import survey
-from statecar.state.keyspace_record import KeyspaceRecord
+from statecar.moving.target import has_arrived, refuse_if_wiped, target_plan
 from statecar.state.move_gate import moved_away
 from statecar.state.move_record import Move, MoveStatus
 from statecar.state.plan import Plan
@@ -181,21 +179,11 @@ class Moves:
         if asking.cancelled() or not (answer := asking.result()):
             return plan
         if isinstance(answer, StateError):
-            await self._refuse_if_wiped(plan, answer)
+            async with _opened(plan, self._owner) as source:
+                await refuse_if_wiped(source, answer)
             return plan
         self._left = plan
         return target
-
-    async def _refuse_if_wiped(self, source: Plan, outage: StateError) -> None:
-        """What it took would be lost once the target said that it has the data."""
-        async with _opened(source, self._owner) as store:
-            if not store.plan.capabilities.scan or await store.record.read() != KeyspaceRecord():
-                return
-            if not any([await survey.has_keys(store, space) for space in store.spaces]):
-                raise Unavailable(
-                    f"this place is empty, and {quote(source.common.move_to)} cannot be asked whether the "
-                    f"data has moved there: {outage}; if it has not, remove moveTo"
-                )
 
     def follow(self, store: Store | None, definition: Definition | None) -> None:
         """Call it whenever another store serves."""

@@ -2,10 +2,14 @@
 
 import dataclasses
 
+from statecar.errors import Unavailable
 from statecar.moving.sides import Blocked
+from statecar.state import survey
+from statecar.state.keyspace_record import KeyspaceRecord
 from statecar.state.move_record import place_id
 from statecar.state.plan import Plan
 from statecar.state.store import Store
+from statecar.text import quote
 
 
 def target_plan(source: Plan, described: Plan) -> Plan:
@@ -29,3 +33,14 @@ async def has_arrived(source: Plan, target: Store) -> bool:
     if not (arrival and arrival.complete and place_id(source) in arrival.origins):
         return False
     return not source.common.actor_store or arrival.actors_of == source.app_id
+
+
+async def refuse_if_wiped(source: Store, outage: Exception) -> None:
+    """For a target that cannot be asked. What the source took would be lost if the target has the data."""
+    if not source.plan.capabilities.scan or await source.record.read() != KeyspaceRecord():
+        return
+    if not any([await survey.has_keys(source, space) for space in source.spaces]):
+        raise Unavailable(
+            f"this place is empty, and {quote(source.plan.common.move_to)} cannot be asked whether the "
+            f"data has moved there: {outage}; if it has not, remove moveTo"
+        )

@@ -8,7 +8,7 @@ from time import monotonic
 from statecar.errors import StateError
 from statecar.moving.abandoned import cancel_if_abandoned
 from statecar.moving.relocation import Relocation
-from statecar.moving.target import has_arrived
+from statecar.moving.target import has_arrived, refuse_if_wiped
 from statecar.state.move_record import MoveStatus
 from statecar.state.store import Store
 from statecar.transfer.components import Described
@@ -33,11 +33,18 @@ async def where_the_data_is(described: Described) -> AsyncIterator[Endpoint]:
 
 
 async def _arrived(described: Described, stack: contextlib.AsyncExitStack) -> Endpoint | None:
-    if described.plan.common.move_to:
-        with contextlib.suppress(StateError, TransferError):  # then the source's record decides
-            target = await stack.enter_async_context(connected(described.target()))
-            return target if await has_arrived(described.plan, target.store) else None
-    return None
+    if not described.plan.common.move_to:
+        return None
+    try:
+        target = await stack.enter_async_context(connected(described.target()))
+        return target if await has_arrived(described.plan, target.store) else None
+    except (StateError, TransferError) as outage:  # then the source's record decides
+        async with connected(described.plan) as source:
+            try:
+                await refuse_if_wiped(source.store, outage)
+            except StateError as error:
+                raise TransferError(f"{source}: {error}") from None
+        return None
 
 
 async def has_moved(described: Described) -> bool:

@@ -55,6 +55,21 @@ def test_a_move_that_cannot_go_on_says_why(moving, monkeypatch):
     assert "already has keys" in moving.run("move", source, status=1).err
 
 
+def test_no_command_uses_a_wiped_source_while_the_target_is_down(moving, start_redis):
+    server = start_redis()
+    moving.plant({"k": b"1"})
+    moving.manifest(name="next", redisHost=server.address)
+    source = moving.manifest(moveTo="next")
+    (file := moving.folder / "typed.jsonl").write_text('{"key":"lost","value":1}')
+    moving.run("move", source)
+    server.stop()
+    moving.server.client.delete(*moving.server.client.keys(f"*{moving.app}*"))
+
+    for words in (("import", file, source), ("move", source)):
+        assert "whether the data has moved" in moving.run(*words, status=1).err
+    assert moving.stored() == {}
+
+
 def test_a_terminal_gets_a_bar(monkeypatch, capsys):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     progress = Progress(names_all=False, max_rate=None)
