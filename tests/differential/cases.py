@@ -29,7 +29,7 @@ def case(*transports, each=None):
 
 
 JSON_VALUES = {
-    "object": b'{"a":1,"b":[true,null,"x"]}',
+    "object": b'{"a":[1,true,null,{"b":"x"}]}',  # daprd writes several members in a random order
     "string": b'"text"',
     "empty-string": b'""',
     "unicode": '"é€🙂"'.encode(),
