@@ -23,11 +23,11 @@ def run(*command, **options):
 def once(name, fill):
     """A cached folder, which `fill(folder)` fills on first use. Put the version in the name."""
     folder = CACHE / name
-    folder.mkdir(parents=True, exist_ok=True)
+    CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / ".complete").exists():
-            shutil.rmtree(folder)
+            shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             fill(folder)
             (folder / ".complete").touch()
