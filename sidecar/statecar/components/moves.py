@@ -81,6 +81,11 @@ def with_target_of(served: Definition | None, last_good: Definition | None) -> D
     return _with_target(last_good, {served.target.name: served.target})
 
 
+def _is_target_unresolved(definition: Definition) -> bool:
+    """As when its secret store is down. Such a target may once have loaded, and have the data."""
+    return isinstance(definition, _WithTarget) and definition.target.problem is not None
+
+
 def plan_of_target(definition: Definition, source: Plan, make: Callable[[Definition], Plan]) -> Plan:
     name = target_name(definition)
     if not isinstance(definition, _WithTarget):
@@ -170,7 +175,9 @@ class Moves:
             return plan
         try:
             target = plan_of_target(definition, plan, self._own_plan)
-        except Blocked:
+        except Blocked as error:
+            if _is_target_unresolved(definition):
+                await self._refuse_if_wiped(plan, error)
             return plan
         async with asyncio.TaskGroup() as group:
             asking = group.create_task(is_at(target))
@@ -179,11 +186,14 @@ class Moves:
         if asking.cancelled() or not (answer := asking.result()):
             return plan
         if isinstance(answer, StateError):
-            async with _opened(plan, self._owner) as source:
-                await refuse_if_wiped(source, answer)
+            await self._refuse_if_wiped(plan, answer)
             return plan
         self._left = plan
         return target
+
+    async def _refuse_if_wiped(self, plan: Plan, outage: StateError) -> None:
+        async with _opened(plan, self._owner) as source:
+            await refuse_if_wiped(source, outage)
 
     def follow(self, store: Store | None, definition: Definition | None) -> None:
         """Call it whenever another store serves."""
@@ -232,6 +242,8 @@ class Moves:
         try:
             target = plan_of_target(definition, store.plan, self._own_plan)
         except Blocked as error:
+            if _is_target_unresolved(definition):
+                store.spawn(_file_lineage(store))
             self._settled = MoveStatus("Blocked", self._name, reason=str(error))
             self._log(self._settled)
         else:

@@ -6,7 +6,9 @@ import itertools
 import sqlite3
 
 import pytest
+from msgspec.structs import replace
 
+from statecar.components.definitions.model import UNREACHABLE, Assignment, Problem, Snapshot
 from statecar.errors import OutcomeUnknown, Unavailable
 from statecar.moving import comparison
 from statecar.moving.copier import Copier
@@ -366,3 +368,37 @@ async def test_a_wiped_source_is_not_served_while_the_target_refuses_the_passwor
     wipe(sqlite)
     with pytest.raises(Unavailable, match="whether the data has moved"):
         await (await pod(sqlite, target)).save("a", b"2")
+
+
+async def serve_without_the_targets_secret(pod, place, target, reason):
+    unresolved = replace(pod.define("next", target), problem=Problem(reason, "no password"))
+    pod.registry.apply(
+        Snapshot([Assignment(pod.define(STORE, place, moveTo="next")), Assignment(unresolved)])
+    )
+    await pod.registry.slot(STORE).tried.wait()
+
+
+@pytest.mark.parametrize("reason", [UNREACHABLE, "MissingSecret"])
+async def test_a_wiped_source_is_not_served_without_the_targets_secret(pod, sqlite, redis, reason):
+    one = await pod(sqlite, redis)
+    await one.save("a", b"1")
+    await one.reaches("Moved")
+    wipe(sqlite)
+    late = await pod({"type": "state.unknown"})
+    await serve_without_the_targets_secret(late, sqlite, redis, reason)
+    with pytest.raises(Unavailable, match="whether the data has moved"):
+        await late.save("a", b"2")
+    await late.serve(sqlite, redis)
+    await late.reaches("Moved")
+    assert await late.value("a") == b"1"
+
+
+async def test_an_app_with_no_keys_restarts_without_the_targets_secret(pod, sqlite, redis):
+    async def has_a_record():
+        return (await one.store.record.read()).lineage
+
+    one, restarted = await pod(sqlite), await pod({"type": "state.unknown"})
+    await serve_without_the_targets_secret(one, sqlite, redis, UNREACHABLE)
+    await eventually(has_a_record)
+    await serve_without_the_targets_secret(restarted, sqlite, redis, UNREACHABLE)
+    await restarted.save("a", b"1")
