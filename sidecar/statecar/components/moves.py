@@ -14,7 +14,7 @@ from statecar.components.encryption_keys import wants_encrypted_writes
 from statecar.components.owner import Owner
 from statecar.components.plan import make_plan
 from statecar.components.read_only import asks_here_for_read_only
-from statecar.errors import CredentialsRefused, Misconfigured, StateError, Unavailable
+from statecar.errors import Misconfigured, StateError, Unavailable
 from statecar.moving import start
 from statecar.moving.abandoned import cancel_if_abandoned
 from statecar.moving.sides import Blocked
@@ -79,11 +79,6 @@ def with_target_of(served: Definition | None, last_good: Definition | None) -> D
     if not last_good or not isinstance(served, _WithTarget):
         return last_good
     return _with_target(last_good, {served.target.name: served.target})
-
-
-def _is_target_unresolved(definition: Definition) -> bool:
-    """As when its secret store is down. Such a target may once have loaded, and have the data."""
-    return isinstance(definition, _WithTarget) and definition.target.problem is not None
 
 
 def plan_of_target(definition: Definition, source: Plan, make: Callable[[Definition], Plan]) -> Plan:
@@ -163,7 +158,7 @@ class Moves:
                 async with _opened(target, self._owner) as store:
                     return await has_arrived(plan, store)
             except StateError as error:
-                return error if isinstance(error, Unavailable | CredentialsRefused) else False
+                return error
 
         async def stop_asking_if_under_way() -> None:
             with contextlib.suppress(StateError):
@@ -176,8 +171,7 @@ class Moves:
         try:
             target = plan_of_target(definition, plan, self._own_plan)
         except Blocked as error:
-            if _is_target_unresolved(definition):
-                await self._refuse_if_wiped(plan, error)
+            await self._refuse_if_wiped(plan, error)  # the target may once have loaded, and have the data
             return plan
         async with asyncio.TaskGroup() as group:
             asking = group.create_task(is_at(target))
@@ -239,15 +233,13 @@ class Moves:
         def uses_transactions() -> bool:
             return (self._component, "transaction", True) in self._owner.metrics.calls
 
+        store.spawn(_file_lineage(store))
         try:
             target = plan_of_target(definition, store.plan, self._own_plan)
         except Blocked as error:
-            if _is_target_unresolved(definition):
-                store.spawn(_file_lineage(store))
             self._settled = MoveStatus("Blocked", self._name, reason=str(error))
             self._log(self._settled)
         else:
-            store.spawn(_file_lineage(store))
             self._relocation = Relocation(store, target, self._name, uses_transactions=uses_transactions)
             self._running = self._owner.spawn(self._run(self._relocation, store.plan))
 

@@ -393,6 +393,20 @@ async def test_a_wiped_source_is_not_served_without_the_targets_secret(pod, sqli
     assert await late.value("a") == b"1"
 
 
+@pytest.mark.parametrize("slip", [None, {"redisDB": "99"}, {"redisDB": "one"}, {"moveTo": "another"}])
+async def test_a_wiped_source_is_not_served_while_its_target_is_missing_or_wrong(pod, sqlite, redis, slip):
+    one = await pod(sqlite, redis)
+    await one.save("a", b"1")
+    await one.reaches("Moved")
+    wipe(sqlite)
+    late = await (pod(sqlite, redis | slip) if slip else pod(sqlite, moveTo="next"))
+    with pytest.raises(Unavailable, match="whether the data has moved"):
+        await late.save("a", b"2")
+    await late.serve(sqlite, redis)
+    await late.reaches("Moved")
+    assert await late.value("a") == b"1"
+
+
 async def test_an_app_with_no_keys_restarts_without_the_targets_secret(pod, sqlite, redis):
     async def has_a_record():
         return (await one.store.record.read()).lineage

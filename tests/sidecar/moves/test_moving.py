@@ -217,9 +217,16 @@ async def test_the_same_place_under_another_address_is_blocked(pod, redis):
 
 
 async def test_a_missing_target_is_blocked_and_the_source_serves(pod, redis):
-    one = await pod(redis, moveTo="typo")
+    async def has_a_record():
+        return (await one.store.record.read()).lineage
+
+    one = await pod(redis)
+    await one.serve(redis, moveTo="typo")
     await one.reaches("Blocked", "no such state Component")
-    await one.save("a", b"1")
+    await eventually(has_a_record)
+    restarted = await pod(redis, moveTo="typo")
+    await restarted.save("a", b"1")
+    assert await one.value("a") == b"1"
 
 
 async def test_within_one_database_actor_state_stays(pod, redis, app, monkeypatch):
