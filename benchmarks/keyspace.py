@@ -186,7 +186,7 @@ def serve(folder: Path, manifest: dict[str, object], keys: int, seconds: float) 
 
 
 def copy(folder: Path, source: dict[str, object], target: dict[str, object], keys: int) -> Column:
-    """The time includes the command's start, and reading back every key."""
+    """The time includes the command's start, and its comparisons."""
     files = folder / "source.yaml", folder / "target.yaml"
     for file, manifest in zip(files, (source, target), strict=True):
         write_manifests(file, manifest)
